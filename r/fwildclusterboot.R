@@ -23,11 +23,12 @@ through_fwildclusterboot <- function(problem, request, rules, plain) {
   if (is.null(request$alpha)) {
     return(answer)
   }
-  answer$bounds <- problem$observed - rev(found$conf_int)
-  answer$curve <- cbind(problem$observed - found$grid_vals, found$p_grid_vals)[order(-found$grid_vals), ]
-  if (length(answer$bounds) != 2 || anyNA(answer$bounds)) {
+  # Where its search for the interval fails, as it does for a t statistic near zero, it returns no grid.
+  if (length(found$conf_int) != 2 || anyNA(found$conf_int) || !is.numeric(found$grid_vals)) {
     return(NULL)
   }
+  answer$bounds <- problem$observed - rev(found$conf_int)
+  answer$curve <- cbind(problem$observed - found$grid_vals, found$p_grid_vals)[order(-found$grid_vals), ]
   if (request$draws$enumerated) {
     # With so few draws, a tie or a second crossing can move its interval far. The exact one then stands.
     exact <- plain()

@@ -182,6 +182,21 @@ def test_refusals():
         pp.wild_bootstrap(fit, "xx")
 
 
+def need_fwildclusterboot():
+    if not client.call("installed_versions", {"packages": ["fwildclusterboot"]})["fwildclusterboot"][0]:
+        pytest.skip("fwildclusterboot is not installed in this R, and no package registry carries it")
+
+
+@pytest.mark.parametrize("units", [10, 25])
+@pytest.mark.parametrize("statistic", [0, 1e-9, 1e-4, 0.01])
+def test_fwildclusterboot_gives_way_where_it_finds_no_interval(units, statistic):
+    need_fwildclusterboot()
+    fit = pp.feols("y ~ x + z | id + year", as_panel(simulate(units, 8, seed=4)))
+    boot = pp.wild_bootstrap(fit, "x", null=fit.coef["x"] - statistic * fit.se["x"])
+    assert boot.verification.ok
+    assert boot.conf_int[0] < fit.coef["x"] < boot.conf_int[1]
+
+
 @pytest.mark.parametrize(
     ("units", "clusters", "options"),
     [
@@ -194,8 +209,7 @@ def test_refusals():
     ],
 )
 def test_fwildclusterboot_runs_where_it_is_installed(units, clusters, options):
-    if not client.call("installed_versions", {"packages": ["fwildclusterboot"]})["fwildclusterboot"][0]:
-        pytest.skip("fwildclusterboot is not installed in this R, and no package registry carries it")
+    need_fwildclusterboot()
     data = simulate(units, 8, seed=4)
     fit = pp.feols("y ~ x + z | id + year", as_panel(data), weights="w", cluster=clusters)
     boot = pp.wild_bootstrap(fit, "x - 2 * z", null=0.7, **options)
