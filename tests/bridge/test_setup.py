@@ -1,14 +1,20 @@
 """Installing R, adding packages to it, and using one's own. These run the real installer."""
 
+import base64
+import http.server
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
 import sys
 import tarfile
+import threading
 import time
 from pathlib import Path
+
+import pytest
 
 from panelproof.engines.r.location import PrivateR
 from panelproof.engines.r.provision import ensure_r
@@ -110,6 +116,37 @@ def test_offline_fails_and_points_to_the_python_engine(tmp_path):
     assert in_python.stdout.startswith("not verified")
     assert doctor.returncode == 1
     assert "panelproof setup" in doctor.stdout
+
+
+@pytest.mark.parametrize(
+    ("url", "asked"),
+    [
+        ("http://reader:s3cret@{}/c", ("/c/", "Basic " + base64.b64encode(b"reader:s3cret").decode())),
+        ("http://s3cret@{}/c", ("/c/", "Basic " + base64.b64encode(b"s3cret:").decode())),
+        ("http://{}/t/s3cret/c", ("/t/s3cret/c/", None)),
+    ],
+)
+def test_a_mirror_gets_its_credentials_and_no_message_shows_them(tmp_path, url, asked):
+    requests = []
+
+    class EmptyMirror(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            requests.append((re.sub("(?<=/c/).*", "", self.path), self.headers["Authorization"]))
+            self.send_error(404)
+
+        do_HEAD = do_GET
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), EmptyMirror) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = url.format(f"127.0.0.1:{server.server_port}")
+        channel = run(*COMMAND, "setup", PANELPROOF_HOME=str(tmp_path), PANELPROOF_CONDA_CHANNEL=url)
+        assert asked in requests
+        repository = run(*COMMAND, "setup", "--r-package", "absent", "--repo", url)
+        server.shutdown()
+    for done in (channel, repository):
+        assert done.returncode == 1
+        assert "s3cret" not in done.stdout + done.stderr
+    assert "offline" not in channel.stderr
 
 
 def test_doctor_reports_versions():

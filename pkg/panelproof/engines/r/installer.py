@@ -13,6 +13,7 @@ import subprocess
 import sys
 import threading
 import urllib.error
+import urllib.parse
 import urllib.request
 from pathlib import Path
 from typing import Any
@@ -39,7 +40,11 @@ def _check_reachable(url: str) -> None:
     if not url.startswith("http"):
         return
     try:
-        request = urllib.request.Request(f"{url.rstrip('/')}/noarch/repodata.json", method="HEAD")
+        # Any answer will do, so the credentials stay behind. urllib would take them for part of the host.
+        address = urllib.parse.urlsplit(url)
+        request = urllib.request.Request(
+            f"{address.scheme}://{address.netloc.rpartition('@')[2]}/", method="HEAD"
+        )
         urllib.request.urlopen(request, timeout=_SECONDS_TO_ANSWER).close()
     except urllib.error.HTTPError:
         pass

@@ -53,8 +53,18 @@ def add_r_package(name: str, repositories: Sequence[str]) -> None:
                 name,
                 *urls,
             ]
-            # R reports on standard error, which keeps standard output for the result.
-            return subprocess.run(command, env=launch.environment | {"TMPDIR": scratch}, stdout=2).returncode
+            # R's report goes to standard error, which keeps standard output for the result.
+            with subprocess.Popen(
+                command,
+                env=launch.environment | {"TMPDIR": scratch},
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+                errors="replace",
+            ) as process:
+                for line in process.stdout or ():
+                    print(_without_credentials(line), end="", file=sys.stderr, flush=True)
+            return process.returncode
 
     plan = run("plan")
     has_compilers = (private.folder / "compilers").exists
@@ -62,9 +72,17 @@ def add_r_package(name: str, repositories: Sequence[str]) -> None:
         _say(f"{name} has compiled code. Installing compilers from conda-forge into {private.folder}.")
         _run_installer(private, has_compilers, "compilers")
     if plan not in (0, _NEEDS_COMPILERS) or run("install"):
+        sources = ", ".join(map(_without_credentials, repositories))
         raise RUnavailableError(
-            f"The R package {name} was not installed from {', '.join(repositories)}. R's reason is above."
+            f"The R package {name} was not installed from {sources}. R's reason is above."
         )
+
+
+def _without_credentials(text: str) -> str:
+    """A mirror's URL can hold a user and password, a conda token after /t/, or a key in its query."""
+    text = re.sub(r"://\S*@", "://***@", text)
+    text = re.sub(r"(://\S*?/t/)[^/\s]+", r"\1***", text)
+    return re.sub(r"(://[^\s?]*\?)[^\s'\")]+", r"\1***", text)
 
 
 def _say(message: str) -> None:
@@ -109,6 +127,7 @@ def _run_installer(private: PrivateR, succeeded: Callable[[], bool], *options: s
             process.kill()
     # The marker decides, since the installer can crash on exit after a good install.
     if not succeeded():
+        cause = _without_credentials(cause)
         raise RUnavailableError(
             f"R could not be installed: {cause.rstrip('.')}\nRun `panelproof setup` to try again. {WITHOUT_R}"
         )
