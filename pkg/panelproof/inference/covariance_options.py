@@ -71,8 +71,12 @@ def choose_covariance(
     return request, (cluster if given else usual) if kind in CLUSTERED else None
 
 
+def covariance_name(kind: str) -> str:
+    return _IN_WORDS.get(kind, kind)
+
+
 def describe_covariance(model: Model, request: CovarianceRequest, covariance: Covariance) -> str:
-    kind = _IN_WORDS.get(request.kind, request.kind)
+    kind = covariance_name(request.kind)
     if model.clusters:
         counts = zip(model.clusters, covariance.n_clusters, strict=True)
         kind += ", clustered by " + " and ".join(

@@ -17,7 +17,7 @@ from panelproof.errors import OptionError, UnsupportedError, check_choice, listi
 from panelproof.formula.binding import bind, check_parts
 from panelproof.formula.model import Model, spell_level
 from panelproof.formula.spec import parse_formula
-from panelproof.inference.checking import check_engine, run_from_start
+from panelproof.inference.checking import check_engine, run_checked
 from panelproof.inference.glm_fit import (
     FAMILY_NAMES,
     GlmFit,
@@ -96,19 +96,21 @@ def _choose_vcov(vcov: str) -> str:
 
 def _fit(model: Model, request: GeeRequest, engine: str, verify: bool, after_selection: bool) -> "GeeFit":
     with showing_time("Fitting the GEE"):
-        checked = run_from_start(
+        checked = run_checked(
             engine,
             verify,
-            in_r=partial(in_r.fit_gee, model, request),
+            in_r=partial(in_r.fit_gee, model, request, None),
             in_python=partial(fit_gee, model, request),
             compare=partial(compare_gee, model),
         )
-    estimate = checked.answer
+    estimate, credit = checked.answer, "geepack"
+    if request.vcov == "bias-corrected":
+        credit += ", with Mancl and DeRouen's covariance by panelproof's R code"
     df = estimate.n_clusters - 1 if request.vcov == "bias-corrected" else np.inf
     fit = GeeFit(
         estimator="gee",
         title=f"{FAMILY_NAMES[request.family]} GEE, {request.link} link",
-        **common_fields(model, checked, engine, "geepack", df),
+        **common_fields(model, checked, engine, credit, df),
         covariance=_IN_WORDS[request.vcov].format(f"{model.clusters[0].label} ({estimate.n_clusters:,})"),
         family=request.family,
         link=request.link,

@@ -17,7 +17,7 @@ from panelproof.formula.binding import Clusters, with_clusters
 from panelproof.formula.model import Model
 from panelproof.inference import diagnostics, effects, few_clusters
 from panelproof.inference.checking import Checked, run_checked
-from panelproof.inference.covariance_options import choose_covariance, describe_covariance
+from panelproof.inference.covariance_options import choose_covariance, covariance_name, describe_covariance
 from panelproof.progress import showing_time
 from panelproof.results.fit import Fit, coefficient_fields
 from panelproof.results.linear import CLUSTERED, SERIAL, Covariance, CovarianceRequest, Estimate, Values
@@ -65,7 +65,6 @@ def fit_model(
     (estimate, covariance), other, verification = _ask(
         model, estimator, engine, verify, lambda on: on.fit(request), partial(compare_fits, model)
     )
-    in_r = "lm and sandwich" if estimator == "lsdv" else "fixest"
     versions = estimate.versions | (other[0].versions if other else {})
     fit = LinearFit(
         estimator=estimator,
@@ -76,7 +75,7 @@ def fit_model(
         dropped=estimate.dropped,
         collinear=tuple(map(model.column_name, estimate.collinear)),
         verification=verification,
-        provenance=Provenance(engine, in_r if engine == "r" else "the Python engine", versions),
+        provenance=Provenance(engine, _credit(engine, estimator, request.kind), versions),
         request=request,
         verify=verify,
         estimate=estimate,
@@ -86,6 +85,19 @@ def fit_model(
         warn_about_data(fit)
         _warn_about_covariance(fit)
     return fit
+
+
+def _credit(engine: str, estimator: str, kind: str) -> str:
+    """Which code made which number. The packages give the estimates and the uncorrected sandwich."""
+    if engine == "python":
+        return "the Python engine"
+    if kind not in ("CR0", "CR1", "HC0", "HC1"):
+        package = "lm" if estimator == "lsdv" else "fixest"
+        return f"{package}, with the {covariance_name(kind)} covariance by panelproof's R code"
+    package = "lm and sandwich" if estimator == "lsdv" else "fixest"
+    if kind in ("CR0", "HC0"):
+        return package
+    return f"{package}, with the small-sample correction by panelproof's R code"
 
 
 def warn_about_data(fit: Fit) -> None:
