@@ -1,11 +1,14 @@
 """Labels to integer codes, in an order that depends neither on the rows nor on the labels' type."""
 
+import unicodedata
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from panelproof.errors import DataError
+
+EXACT = 2**53  # from here on, a float stands for several whole numbers
 
 
 class Coded(NamedTuple):
@@ -32,7 +35,45 @@ def encode(values: pd.Series) -> Coded:
     if isinstance(found, pd.CategoricalIndex):
         found = found.categories[found.codes]
     found = found.infer_objects()
+    refuse_rounded_ids(values.name, found)
     return reorder(Coded(codes, found), _natural_order(found, values.name))
+
+
+def refuse_rounded_ids(name: object, labels: pd.Index) -> None:
+    """Stop floats from serving as labels where they are too coarse to tell whole numbers apart."""
+    if labels.dtype == object:
+        labels = pd.Index([label for label in labels if isinstance(label, float)], dtype=float)
+    if labels.dtype.kind != "f":
+        return
+    limit, digits = (2**24, 8) if labels.dtype.itemsize == 4 else (EXACT, 16)
+    sizes = np.abs(labels.to_numpy(dtype=float, na_value=np.nan))
+    if ((sizes >= limit) & np.isfinite(sizes)).any():
+        raise DataError(
+            f"Column {name!r} holds ids of {digits} or more digits as floating-point numbers, which round "
+            "neighbouring ids to one. Take it from its source again, as integers or as text."
+        )
+
+
+def has_long_ids(values: pd.Series | pd.Index) -> bool:
+    """Whether these are integers that floats would round."""
+    return values.dtype.kind in "iu" and bool((np.abs(values.dropna().to_numpy(dtype=float)) >= EXACT).any())
+
+
+def with_room_for_gaps(values: pd.Series) -> pd.Series:
+    """In a type that keeps every digit when a cell goes missing."""
+    return values.convert_dtypes() if has_long_ids(values) else values
+
+
+def factor_order(labels: pd.Index) -> np.ndarray:
+    """The order that R gives text, alphabetical with lower case first. Numbers and digits go by size."""
+    if not pd.api.types.is_string_dtype(labels) or all(str(label).isdigit() for label in labels):
+        return _natural_order(labels, labels.name)
+    decomposed = [unicodedata.normalize("NFD", str(label)) for label in labels]
+    keys = [
+        ("".join(c for c in text if not unicodedata.combining(c)).casefold(), text.swapcase())
+        for text in decomposed
+    ]
+    return np.array(sorted(range(len(keys)), key=keys.__getitem__), dtype=np.intp)
 
 
 def reorder(coded: Coded, order: np.ndarray) -> Coded:

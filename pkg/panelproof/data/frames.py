@@ -8,55 +8,65 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from panelproof.data.arrow import from_arrow
 from panelproof.errors import DataError, did_you_mean
 
 
 def to_pandas(data: Any) -> pd.DataFrame:
     """A pandas frame with text column names, which later changes to `data` do not reach."""
-    if isinstance(data, pd.DataFrame):
-        frame = data.copy(deep=False)
-    else:
-        import narwhals
-
-        try:
-            wrapped = narwhals.from_native(data)
-        except TypeError:
-            raise DataError(
-                f"Expected a pandas, Polars or Arrow data frame, not {type(data).__name__}. "
-                "To read a file, use pp.read_panel."
-            ) from None
-        eager = wrapped.collect() if isinstance(wrapped, narwhals.LazyFrame) else wrapped
-        frame = from_arrow(eager.to_arrow())
+    frame = data.copy(deep=False) if isinstance(data, pd.DataFrame) else _from_other_library(data)
+    for place, dtype in enumerate(frame.dtypes):
+        if _needs_conversion(dtype):
+            frame.isetitem(place, _converted(frame.iloc[:, place]))
     if not all(isinstance(name, str) for name in frame.columns):
         frame.columns = pd.Index([str(name) for name in frame.columns])
     return frame
 
 
-def from_arrow(table: Any) -> pd.DataFrame:
-    """An Arrow table in pandas, where a gap in a column of long ids would otherwise round them to floats."""
+def _from_other_library(data: Any) -> pd.DataFrame:
+    import narwhals
+
+    try:
+        wrapped = narwhals.from_native(data)
+    except TypeError:
+        raise DataError(
+            f"Expected a pandas, Polars or Arrow data frame, not {type(data).__name__}. "
+            "To read a file, use pp.read_panel."
+        ) from None
+    eager = wrapped.collect() if isinstance(wrapped, narwhals.LazyFrame) else wrapped
+    # Arrow has no integers of 128 bits.
+    widest = [name for name, dtype in eager.schema.items() if dtype in (narwhals.Int128, narwhals.UInt128)]
+    if widest:
+        eager = eager.with_columns(narwhals.col(widest).cast(narwhals.Decimal(38, 0)))
+    return from_arrow(eager.to_arrow())
+
+
+def _needs_conversion(dtype: Any) -> bool:
+    """Floats in which NaN does not count as missing, and Arrow's encodings, which pandas only stores."""
+    if isinstance(dtype, pd.ArrowDtype):
+        return dtype.kind == "f" or dtype.name.startswith(("dictionary", "run_end_encoded", "string_view"))
+    return isinstance(dtype, pd.Float32Dtype | pd.Float64Dtype)
+
+
+def _converted(values: pd.Series) -> pd.Series:
     import pyarrow as pa
 
-    frame = table.to_pandas()
-    for name, held in zip(table.column_names, table.columns, strict=True):
-        if pa.types.is_integer(held.type) and held.null_count and name in frame.columns:
-            whole = pd.Series(pd.arrays.ArrowExtensionArray(held), index=frame.index)
-            if (whole.abs() > 2**53).any():
-                frame[name] = whole.astype("Int64" if pa.types.is_signed_integer(held.type) else "UInt64")
-    return frame
+    return from_arrow(pa.table({"held": values.array}))["held"].set_axis(values.index).rename(values.name)
 
 
 def column(frame: pd.DataFrame, name: str) -> pd.Series:
     """The column, or index level, of that name."""
     if not isinstance(name, str):
         raise DataError(f"Expected the name of a column, not {type(name).__name__}.")
-    if name not in frame.columns:
-        if name in frame.index.names:
-            return pd.Series(frame.index.get_level_values(name), index=frame.index, name=name)
+    if name in frame.columns:
+        found = frame[name]
+    elif name in frame.index.names:
+        found = pd.Series(frame.index.get_level_values(name), index=frame.index, name=name)
+    else:
         raise DataError(f"Column {name!r} is not in the data. {did_you_mean(name, frame.columns)}")
-    found = frame[name]
     if isinstance(found, pd.DataFrame):
         raise DataError(f"{found.shape[1]} columns are named {name!r}. Rename or drop all but one.")
-    return found
+    return _converted(found) if _needs_conversion(found.dtype) else found
 
 
 def kind_of(values: pd.Series) -> str:

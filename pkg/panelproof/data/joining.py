@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from panelproof.data.coding import has_long_ids, with_room_for_gaps
 from panelproof.data.countries import mostly_countries, to_iso3
 from panelproof.data.timegrid import Step, TimeGrid
 from panelproof.errors import DataError, check_choice, counted, listing
@@ -64,10 +65,7 @@ def join(left: "Panel", right: "Panel", how: str, suffix: str) -> "Panel":
     right_alone = np.flatnonzero(~right_cells.isin(left_cells))
     report = JoinReport(
         int((partner >= 0).sum()),
-        pd.concat(
-            [_keys(left, np.flatnonzero(partner < 0), "left"), _keys(right, right_alone, "right")],
-            ignore_index=True,
-        ),
+        _unmatched(_keys(left, np.flatnonzero(partner < 0), "left"), _keys(right, right_alone, "right")),
         tuple(left.keys.units[~left_units.isin(right_units)]),
         tuple(right.keys.units[~right_units.isin(left_units)]),
         tuple(left.keys.times[~left_times.isin(right_times)]),
@@ -121,10 +119,9 @@ def _common_units(left: "Panel", right: "Panel") -> tuple[list[pd.Index], bool]:
     given = [left.keys.units, right.keys.units]
     if len({pd.api.types.is_numeric_dtype(units) for units in given}) > 1:
         # The id 7 is the text "7", but not "007".
-        given = [
-            units.map(lambda one: str(int(one) if isinstance(one, float) and one.is_integer() else one))
-            for units in given
-        ]
+        given = [pd.Index([str(one) for one in _exact(units)]) for units in given]
+    elif given[0].dtype != given[1].dtype and any(map(has_long_ids, given)):
+        given = [_exact(units) for units in given]  # two types of number would meet as floats
     shared = given[0].isin(given[1]).sum()
     if shared == min(map(len, given)) or not all(map(mostly_countries, given)):
         return given, False
@@ -138,6 +135,12 @@ def _common_units(left: "Panel", right: "Panel") -> tuple[list[pd.Index], bool]:
                 f"{listing(units[codes == twice])} are one country, {twice}. Give it one name, then join."
             )
     return coded, True
+
+
+def _exact(units: pd.Index) -> pd.Index:
+    """With whole numbers as Python's integers, which have any length."""
+    whole = [int(one) if isinstance(one, float) and one.is_integer() else one for one in units.tolist()]
+    return pd.Index(whole, dtype=object)
 
 
 def _common_times(left: "Panel", right: "Panel") -> list[pd.Index]:
@@ -219,6 +222,12 @@ def _keys(panel: "Panel", rows: np.ndarray, side: str) -> pd.DataFrame:
     return pd.DataFrame({"side": side, "unit": held[panel.unit].array, "time": held[panel.time].array})
 
 
+def _unmatched(left: pd.DataFrame, right: pd.DataFrame) -> pd.DataFrame:
+    if left["unit"].dtype != right["unit"].dtype:
+        left, right = left.astype({"unit": object}), right.astype({"unit": object})
+    return pd.concat([left, right], ignore_index=True)
+
+
 def _rows(frame: pd.DataFrame, positions: np.ndarray) -> pd.DataFrame:
     """The rows at these positions, with -1 for an empty one."""
     frame = frame.reset_index(drop=True)
@@ -226,8 +235,8 @@ def _rows(frame: pd.DataFrame, positions: np.ndarray) -> pd.DataFrame:
         for name, held in frame.items():
             if held.dtype == bool:
                 frame[name] = held.astype(float)
-            elif held.dtype.kind in "iu" and (held.abs() > 2**53).any():
-                frame[name] = held.convert_dtypes()
+            else:
+                frame[name] = with_room_for_gaps(held)
     return frame.reindex(positions).reset_index(drop=True)
 
 

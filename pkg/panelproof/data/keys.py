@@ -65,11 +65,6 @@ def _encode_complete(values: pd.Series) -> Coded:
             f"Column {values.name!r} is empty in {counted(len(blank), 'row')}, first at index "
             f"{values.index[blank[0]]}. Every row needs a unit and a time: fill them in or drop those rows."
         )
-    if coded.labels.dtype.kind == "f" and 2**53 <= np.abs(coded.labels).max() < np.inf:
-        raise DataError(
-            f"Column {values.name!r} holds ids of 16 or more digits as floating-point numbers, which round "
-            "neighbouring ids to one. Read it as integers or as text."
-        )
     return coded
 
 

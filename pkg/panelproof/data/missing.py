@@ -2,10 +2,12 @@
 
 import numbers
 from collections.abc import Iterable, Mapping
+from decimal import Decimal
 from typing import Any
 
 import pandas as pd
 
+from panelproof.data.coding import EXACT, with_room_for_gaps
 from panelproof.data.frames import kind_of
 from panelproof.errors import counted, listing
 
@@ -31,8 +33,12 @@ def is_among(values: pd.Series, wanted: list[Any]) -> pd.Series:
     """Where the values are any of `wanted`. A number matches however it is written; text matches exactly."""
     kind, spelt = kind_of(values), [str(value).strip() for value in wanted]
     if kind == "number":
-        found = [pd.to_numeric(value, errors="coerce") for value in spelt]
-        return values.isin([number for number in found if pd.notna(number)])
+        found = [number for value in spelt if pd.notna(number := pd.to_numeric(value, errors="coerce"))]
+        if values.dtype.kind != "f" and any(abs(number) >= EXACT for number in found):
+            # Python's own numbers compare exactly, where NumPy's would meet as floats.
+            exact = {Decimal(value) for value in spelt if pd.notna(pd.to_numeric(value, errors="coerce"))}
+            return values.astype(object).map(exact.__contains__).astype(bool)
+        return values.isin(found)
     if kind == "date" and values.dtype.kind == "M":
         return values.isin(pd.to_datetime(spelt, format="ISO8601", errors="coerce").dropna())
     if kind == "logical":
@@ -43,16 +49,16 @@ def is_among(values: pd.Series, wanted: list[Any]) -> pd.Series:
     matches = text.isin(spelt)
     if truths_wanted := [str(value).lower() for value in wanted if isinstance(value, bool)]:
         matches |= text.map(str.lower).isin(truths_wanted)
-    if figures := [value for value in wanted if isinstance(value, numbers.Real)]:
+    # A long id has matched by its digits. As a float, it would match its neighbours too.
+    long_ids = [value for value in wanted if isinstance(value, numbers.Integral) and abs(int(value)) >= EXACT]
+    if figures := [value for value in wanted if isinstance(value, numbers.Real) and value not in long_ids]:
         matches |= pd.to_numeric(text, errors="coerce").isin(figures)
     return values.isin(distinct[matches].tolist())
 
 
 def blank(values: pd.Series, where: pd.Series) -> pd.Series:
     """With those cells missing, and with no trace of them among the categories."""
-    if values.dtype.kind in "iu" and max(int(values.max()), -int(values.min())) > 2**53:
-        values = values.convert_dtypes()
-    values = values.mask(where)
+    values = with_room_for_gaps(values).mask(where)
     return values.cat.remove_unused_categories() if isinstance(values.dtype, pd.CategoricalDtype) else values
 
 
