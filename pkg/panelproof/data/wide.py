@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from panelproof.data.coding import EXACT, has_long_ids
 from panelproof.data.frames import column, kind_of
 from panelproof.errors import DataError, OptionError, counted, listing
 
@@ -100,6 +101,12 @@ def _stack(frame: pd.DataFrame, names: Sequence[str | None]) -> pd.Series:
         levels = _merge_levels(pd.Categorical(part).categories for part in parts)
         ordered = all(getattr(part.dtype, "ordered", False) for part in parts)
         parts = [part.astype(object).astype(pd.CategoricalDtype(levels, ordered)) for part in parts]
+    elif any(map(has_long_ids, parts)):
+        # A gap, or a wave of short ids held as floats, would turn them all into floats.
+        parts = [
+            part.convert_dtypes() if has_long_ids(part) or part.abs().max() < EXACT else part
+            for part in parts
+        ]
     elif "number" in kinds and (len(filled) < len(names) or len({part.dtype for part in parts}) > 1):
         parts = [part.astype(float) if part.dtype == bool else part for part in parts]
     starts = [place * len(frame) for place, name in enumerate(names) if name in filled]

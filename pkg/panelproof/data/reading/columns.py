@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from panelproof.data.calendar import are_dotted_months, read_dates
+from panelproof.data.coding import refuse_rounded_ids
 from panelproof.data.countries import mostly_two_letter_codes
 from panelproof.data.reading.numerals import NO_VALUE, Numerals, read_numbers
 from panelproof.data.reading.options import Options
@@ -33,6 +34,8 @@ def type_columns(
     frame = table.frame
     typed, numeric, padded = dict(frame.items()), {}, []
     for name, cells in frame.items():
+        if name in keep_text or name == unit:
+            refuse_rounded_ids(name, pd.Index(cells))  # as text, they would pass for exact
         if name in keep_text:
             typed[name] = as_text(cells)
         elif name == unit:

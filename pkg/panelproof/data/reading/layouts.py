@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 PERIOD = r"\d{4}(?:[-_]?[QMSHW]?\d{1,2}(?:[-D]\d\d)?)?"
 _AREAS = ("REF_AREA", "geo", "LOCATION", "COUNTRY", "COU")
 _SDMX_PREAMBLE = ("STRUCTURE", "STRUCTURE_ID", "STRUCTURE_NAME", "ACTION", "DATAFLOW", "LAST UPDATE")
+_DATA360_DIMENSION = r"(?i)FREQ|REF_AREA|INDICATOR|SEX|AGE|URBANISATION|UNIT_MEASURE|COMP_BREAKDOWN_\d"
 
 
 @dataclass(frozen=True)
@@ -90,17 +91,24 @@ def _sdmx(header: list[str]) -> Layout | None:
     if time is None or value is None:
         return None
     body = [name for name in header if name.upper() not in _SDMX_PREAMBLE]
-    pairs = _with_labels(body) if _first(header, "STRUCTURE_NAME") else dict.fromkeys(body)
+    labels = {name: label for name in body if (label := _first(body, f"{name}_LABEL"))}
+    pairs = {name: labels.get(name) for name in body if name not in labels.values()}
+    if not labels and _first(header, "STRUCTURE_NAME"):
+        pairs = _with_labels(body)
     codes = list(pairs)
-    if value not in codes or (area := _first(codes[: codes.index(value)], *_AREAS)) is None:
+    if value not in codes:
+        return None
+    if _first(codes, "COMP_BREAKDOWN_1"):
+        # The World Bank's Data360 has one set of dimensions, and puts attributes anywhere.
+        keys = [name for name in codes if re.fullmatch(_DATA360_DIMENSION, name)]
+    else:
+        # Dimensions stand before the value and attributes after it, but a unit of measure always counts.
+        keys = [*codes[: codes.index(value)], *filter(None, [_first(codes, "UNIT_MEASURE")])]
+    if (area := _first(keys, *_AREAS)) is None:
         return None
     flags = tuple(name for name in codes if re.fullmatch(r"(?i)OBS_(STATUS\d?|FLAG)", name))
     multiplier = _first(codes, "UNIT_MULT")
-    # Dimensions stand before the value and attributes after it, but a unit of measure always counts.
-    before = [*codes[: codes.index(value)], _first(codes, "UNIT_MEASURE")]
-    dimensions = {
-        name: pairs[name] for name in before if name and name not in (area, time, multiplier, *flags)
-    }
+    dimensions = {name: pairs[name] for name in keys if name not in (area, time, multiplier, *flags)}
     return Layout(
         "SDMX", area, pairs[area], dimensions, {value: ""}, time, flags=flags, multiplier=multiplier
     )
