@@ -1,8 +1,11 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import panelproof as pp
+from panelproof.data.countries import to_iso3
 from panelproof.errors import DataError
 
 
@@ -102,3 +105,48 @@ def test_real_files_of_three_publishers(real_data):
     assert joined.join_report.left_only_units == ("FXX",)
     kosovo = joined.data.set_index(["country", "year"]).loc["XKX", 2010]
     assert (kosovo["JAN"], kosovo["country_name"]) == (2_208_107, "Kosovo")
+
+
+@pytest.mark.parametrize("kind", ["int64", "uint64", "Int64", "UInt64", "uint64[pyarrow]", "str", object])
+def test_long_ids_match_exactly_across_types(kind):
+    ids = [2**60 + k for k in range(4)]
+    left = pd.DataFrame({"id": ids[:3], "t": 1, "home": ids[1:]})
+    right = pd.DataFrame({"id": pd.Series(ids[1:]).astype(kind), "t": 1, "b": [1, 2, 3]})
+    panel = pp.Panel(left, "id", "t").join(pp.Panel(right, "id", "t"))
+    assert list(map(int, panel.join_report.unmatched["unit"])) == [ids[0], ids[3]]
+    joined = panel.data
+    assert list(map(int, joined["id"])) == ids
+    assert joined["home"].dropna().tolist() == ids[1:] and joined["b"].fillna(0).tolist() == [0, 1, 2, 3]
+
+
+def test_short_ids_as_floats_join_long_ones():
+    joined = make([7, 2**60, 2**60 + 1], [1], "a").join(make([7.0], [1], "b"))
+    assert joined.data["a_unit"].tolist() == [7, 2**60, 2**60 + 1] and joined.join_report.matched == 1
+
+
+def test_the_penn_world_table_s_names_match_our_world_in_data_s():
+    here = Path(__file__).parent
+    left = pp.read_panel(here / "names_pwt.csv", "country", "year")
+    right = pp.read_panel(here / "names_owid.csv", "Entity", "Year")
+    joined = left.join(right, how="left")
+    assert joined.n_units == 28 and joined.join_report.unmatched.empty
+    assert joined.data["country"].unique().tolist()[:6] == ["HKG", "MAC", "COD", "LAO", "PSE", "TZA"]
+    assert joined.data["b"].tolist() == right.data["b"].tolist()
+
+
+@pytest.mark.parametrize(
+    ("code", "names"),
+    [
+        ("COG", ["Congo", "Congo, Rep.", "Republic of Congo"]),
+        ("COD", ["Congo, Dem. Rep.", "DR Congo", "D.R. of the Congo", "Congo, Dem. Rep. of the"]),
+        ("KOR", ["Korea, Rep.", "Republic of Korea", "Korea (Rep. of)"]),
+        ("PRK", ["D.P.R. of Korea", "Korea, Dem. People's Rep.", "Dem. People's Republic of Korea"]),
+        ("CHN", ["China (People's Republic of)", "China, P.R.: Mainland"]),
+        ("HKG", ["China, Hong Kong SAR", "Hong Kong SAR, China", "China, P.R.: Hong Kong"]),
+        ("VCT", ["St. Vincent & Grenadines", "Saint Vincent and the Grenadines"]),
+        ("VIR", ["Virgin Islands (U.S.)", "United States Virgin Islands"]),
+        (None, ["Virgin Islands", "Zanzibar", "Sudan (Former)", "Republic of", "the"]),
+    ],
+)
+def test_names_match_in_any_order_and_abbreviated(code, names):
+    assert [to_iso3(name) for name in names] == [code] * len(names)

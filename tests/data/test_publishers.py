@@ -1,5 +1,6 @@
 import csv
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -162,6 +163,114 @@ def test_sdmx_with_codes_alone(write):
         f"X,1/1/24,A,PC,{geo},2000,1.5,\n" for geo in ("AT", "AT1", "AT11", "AT12", "EA20", "MT00")
     )
     assert pp.read_panel(write(text)).keys.units.tolist() == ["AT11", "AT12", "MT00"]
+
+
+JOINED_SDMX = """DATAFLOW,REF_AREA: Reference area,FREQ: Frequency,MEASURE: Measure,SEX: Sex,\
+TIME_PERIOD: Time period,OBS_VALUE,OBS_STATUS: Observation status,UNIT_MULT: Unit multiplier
+O:X(1.0),ISL: Iceland,A: Annual,EMP: Employed,F: Female,2010,2.5,A: Normal,3: Thousands
+O:X(1.0),ISL: Iceland,A: Annual,EMP: Employed,_T: Total,2010,5.5,B: Break,3: Thousands
+O:X(1.0),USA: United States,A: Annual,EMP: Employed,_T: Total,2010,1.5,,6: Millions
+O:X(1.0),OECD: OECD,A: Annual,EMP: Employed,_T: Total,2010,9,A: Normal,6: Millions
+"""
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        JOINED_SDMX,
+        JOINED_SDMX.replace(": ", ":"),
+        JOINED_SDMX.replace("OBS_VALUE", "OBS_VALUE: Observation value").replace("2010", "2010: 2010"),
+    ],
+    ids=range(3),
+)
+def test_sdmx_with_codes_and_labels_in_one_cell(write, text):
+    expected = pp.read_panel(write(SDMX), flags=True)
+    panel = pp.read_panel(path := write(text), flags=True)
+    pd.testing.assert_frame_equal(panel.data, expected.data)
+    assert (panel.labels, panel.notes) == (expected.labels, expected.notes)
+    for where in ({"SEX": "F"}, {"Sex": "Female"}, {"SEX: Sex": ["F: Female"]}):
+        assert pp.read_panel(path, where=where).data["EMP"].tolist() == [2.5]
+
+
+def test_joined_headers_as_keys_read_a_plain_table(write):
+    keys = ("REF_AREA: Reference area", "TIME_PERIOD: Time period")
+    panel = pp.read_panel(write(JOINED_SDMX), *keys, where={"SEX: Sex": "_T: Total"})
+    assert panel.data["OBS_VALUE"].tolist() == [5.5, 1.5]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_data360_attributes_split_no_series_wherever_they_stand(tmp_path, seed):
+    rows = pd.DataFrame(
+        {
+            "STRUCTURE": "datastructure",
+            "FREQ": "A",
+            "REF_AREA": ["KEN", "KEN", "PER", "PER", "WLD"],
+            "INDICATOR": "WB_BEDS",
+            "SEX": ["F", "F", "F", "M", "F"],
+            "UNIT_MEASURE": "PT",
+            "COMP_BREAKDOWN_1": "_Z",
+            "TIME_PERIOD": [2000, 2001, 2000, 2000, 2000],
+            "DATABASE_ID": "WB_WDI",
+            "DATA_SOURCE": ["DHS", "MICS", "CENSUS", "CENSUS", ""],
+            "DECIMALS": [1, 2, 1, 1, 1],
+            "COMMENT_OBS": ["", "Revised", "", "", ""],
+            "OBS_VALUE": [1.5, 2.25, 3.5, 4.5, 9],
+            "REF_AREA_LABEL": ["Kenya", "Kenya", "Peru", "Peru", "World"],
+            "INDICATOR_LABEL": "Beds",
+            "DATA_SOURCE_LABEL": ["A survey", "Another", "Census", "Census", ""],
+        }
+    )
+    rows = rows.sample(frac=1, axis="columns", random_state=seed) if seed else rows
+    rows.to_csv(path := tmp_path / "WB_BEDS.csv", index=False)
+    panel = pp.read_panel(path)
+    assert panel.data.fillna(0).to_dict("list") == {
+        "country": ["KEN", "KEN", "PER"],
+        "country_name": ["Kenya", "Kenya", "Peru"],
+        "year": [2000, 2001, 2000],
+        "WB_BEDS_F": [1.5, 2.25, 3.5],
+        "WB_BEDS_M": [0, 0, 4.5],
+    }
+    assert "Beds" in panel.labels["WB_BEDS_F"]
+    rows.assign(TIME_PERIOD=2000).drop(columns=["DECIMALS", "COMMENT_OBS"]).to_csv(path, index=False)
+    with pytest.raises(DataError, match="two different values.*differ in DATA_SOURCE"):
+        pp.read_panel(path)
+
+
+OWID = Path(__file__).with_name("owid.csv")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"unit": "Entity", "time": "Year"}, {"unit": "Code", "time": "Year"}, {"columns": "Rate"}],
+)
+def test_our_world_in_data_s_aggregates_go(options):
+    rows = pd.read_csv(OWID)
+    panel = pp.read_panel(OWID, **options)
+    assert panel.n_units == 60
+    assert panel.data["Rate"].tolist() == rows["Rate"][rows["Code"].str.len() == 3].tolist()
+    assert "Dropped 16 aggregates" in panel.notes[0]
+    assert pp.read_panel(OWID, **options, keep_aggregates=True).n_units == 76
+
+
+def test_aggregates_are_known_by_name_where_the_codes_were_deleted(tmp_path):
+    pd.read_csv(OWID).drop(columns="Code").replace("Aruba", "Atlantis").to_csv(
+        tmp_path / "a.csv", index=False
+    )
+    panel = pp.read_panel(tmp_path / "a.csv", "Entity", "Year")
+    assert panel.n_units == 60
+    assert panel.notes[-1] == "Kept 1 unit not known as a country or as an aggregate: 'Atlantis'."
+
+
+def test_our_world_in_data_s_other_entities(write):
+    more = "Scotland,,2019,1\nKosovo,,2019,1\nUSSR,OWID_USS,2019,1\nSomaliland,OWID_SML,2019,1\nSSA,WB_SSA,2019,1\n"
+    panel = pp.read_panel(write(OWID.read_text() + more), "Code")
+    assert panel.data["Code"].tolist()[120:] == ["XKX", "OWID_USS", "OWID_SML"]
+    assert "Dropped 1 other uncoded unit ('Scotland')" in panel.notes[1] and "'Somaliland'" in panel.notes[2]
+    assert pp.read_panel(OWID, where={"Entity": ["World", "Africa"]}).n_units == 2
+    states = "Entity,Code,Year,y\nOhio,,2019,1\nUtah,,2019,2\nUnited States,USA,2019,3\n"
+    assert pp.read_panel(write(states)).n_units == 3
+    with pytest.raises(DataError, match="'Code' is empty"):
+        pp.read_panel(write(states), "Code")
 
 
 def test_oecd_stat_layout(write):

@@ -13,7 +13,9 @@ from panelproof.data.reading.assembly import assemble_own, assemble_published
 from panelproof.data.reading.delimited import read_delimited
 from panelproof.data.reading.layouts import recognise
 from panelproof.data.reading.options import Options, named_series, names
+from panelproof.data.reading.owid import settle_entities
 from panelproof.data.reading.rows import NoSuchRowsError
+from panelproof.data.reading.sdmx import split_labels
 from panelproof.data.reading.series import UnknownSeriesError
 from panelproof.data.reading.statistical import read_parquet, read_rds, read_stata_or_spss
 from panelproof.data.reading.table import Table
@@ -63,8 +65,8 @@ def read_panel(
 ) -> Panel:
     """Read a CSV, TSV, Excel, Parquet, Stata, SPSS or RDS file as a panel, also from a zip or gzip.
 
-    World Bank, OECD and Eurostat downloads need only the path. `panel.notes` says what was skipped,
-    dropped or made missing.
+    World Bank, OECD, Eurostat and Our World in Data downloads need only the path. `panel.notes` says what
+    was skipped, dropped or made missing.
 
     Args:
         path: The file.
@@ -168,10 +170,12 @@ def _binary_reader(source: sources.Source) -> Callable[[sources.Source, Options]
 def _assemble(table: Table, metadata: bytes | None, options: Options, step: Step) -> Panel:
     if table.frame.empty:
         raise DataError(f"The file has the columns {listing(table.frame.columns)}, but no rows of data.")
+    if options.wide is None:
+        options = split_labels(table, options)
     if options.wide is None and (layout := recognise(list(table.frame.columns))):
         unit, time = assemble_published(table, layout, metadata, options)
     else:
-        unit, time = assemble_own(table, options)
+        unit, time = assemble_own(table, options if options.wide else settle_entities(table, options))
     frame = table.frame.reset_index(drop=True)
     try:
         return Panel(

@@ -2,12 +2,12 @@
 
 import io
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import pandas as pd
 
-from panelproof.data.countries import is_aggregate, mostly_countries
+from panelproof.data.countries import is_aggregate, mostly_countries, to_iso3
 from panelproof.data.missing import as_list, is_among
 from panelproof.data.reading.table import Table, require_name, tidy_name
 from panelproof.errors import DataError, counted, did_you_mean, listing
@@ -83,11 +83,28 @@ def drop_aggregates(
         raise DataError(
             f"The rows are all aggregates, such as {listing(dropped, 3)}. Give keep_aggregates=True."
         )
-    table.frame = frame[~frame[unit].isin(dropped)]
-    table.notes.append(
-        f"Dropped {counted(len(dropped), 'aggregate')} ({listing(sorted(dropped), 5)}); "
-        "keep_aggregates=True keeps them."
-    )
+    drop_units(table, unit, dropped, "aggregate")
+    kept = units[[not aggregate for aggregate in found]]
+    if mostly_countries(others):
+        note_unknown_units(table, [row[0] for row in kept.to_numpy() if not any(map(to_iso3, row))])
+
+
+def drop_units(table: Table, unit: str, dropped: Collection[str], noun: str) -> None:
+    if len(dropped):
+        table.frame = table.frame[~table.frame[unit].isin(dropped)]
+        table.notes.append(
+            f"Dropped {counted(len(dropped), noun)} ({listing(sorted(dropped), 5)}); "
+            "keep_aggregates=True keeps them."
+        )
+
+
+def note_unknown_units(table: Table, unknown: Collection[str]) -> None:
+    """Any of them may be an aggregate that no list has."""
+    if unknown:
+        table.notes.append(
+            f"Kept {counted(len(unknown), 'unit')} not known as a country or as an aggregate: "
+            f"{listing(sorted(unknown))}."
+        )
 
 
 def _listed_aggregates(metadata: bytes | None) -> set[str]:
