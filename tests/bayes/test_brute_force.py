@@ -118,8 +118,9 @@ def test_effects_in_idata(case):
 
 @pytest.mark.filterwarnings("ignore:.*(Pareto|shape parameter)")
 def test_leave_one_out(case):
+    import arviz
+
     from panelproof.engines.bayes.leave_one_out import _integrated
-    from panelproof.engines.bayes.libraries import arviz
 
     frame, post, grid = case
     exact = pd.Series(0.0, frame.index)

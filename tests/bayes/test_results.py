@@ -23,7 +23,7 @@ def fits(counts, short_run):
 
 
 def test_tables_agree_with_idata(fits):
-    from panelproof.engines.bayes.libraries import arviz
+    import arviz
 
     post = fits[1]
     table, slope = post.tidy().set_index("term"), post.idata.posterior["x"].to_numpy()

@@ -14,7 +14,7 @@ from panelproof.errors import LimitError, OptionError, warn
 from panelproof.extras import require
 from panelproof.formula.binding import bind, check_parts
 from panelproof.formula.spec import parse_formula
-from panelproof.inference import posterior_convergence
+from panelproof.inference import posterior_convergence, posterior_modes
 from panelproof.inference.bayes_layout import Layout, check_separation, lay_out_model
 from panelproof.inference.bayes_priors import choose_priors
 from panelproof.inference.glm_fit import FAMILY_NAMES, SelectedFormula, choose_family
@@ -44,7 +44,8 @@ def bayes(
 ) -> Posterior:
     """The posterior of a mixed model, or of a regression without random effects.
 
-    A high R-hat, a low effective sample size and divergences are warnings. Ctrl-C returns nothing.
+    A high R-hat, a low effective sample size, divergences and a second mode are warnings.
+    Ctrl-C returns nothing.
 
     Args:
         formula: As in `glmm`: "visits ~ age + (1 + age | id) + (1 | year)". It may hold offset(), and
@@ -107,7 +108,7 @@ def bayes(
         problems=tuple(posterior_convergence.problems(diagnostics, run, parameters, settings)),
     )
     warn_about_data(post)
-    for message in post.problems:
+    for message in (*post.problems, *posterior_modes.notes(post)):
         warn(message)
     return post
 

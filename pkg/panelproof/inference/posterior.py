@@ -11,7 +11,13 @@ import pandas as pd
 from panelproof.engines.bayes.problem import Problem
 from panelproof.engines.bayes.sampling import Run, Settings
 from panelproof.errors import OptionError, UnsupportedError, check_level, counted
-from panelproof.inference import posterior_checks, posterior_effects, posterior_loo, posterior_prediction
+from panelproof.inference import (
+    posterior_checks,
+    posterior_effects,
+    posterior_loo,
+    posterior_modes,
+    posterior_prediction,
+)
 from panelproof.inference.bayes_layout import Layout
 from panelproof.inference.glm_fit import GlmFit
 from panelproof.inference.glmm_fit import GlmmFit
@@ -50,6 +56,11 @@ class Posterior(GlmFit):
     @property
     def divergences(self) -> int:
         return int(self.run.statistics["diverging"].sum())
+
+    @property
+    def modes(self) -> pd.DataFrame:
+        """The parameters at each mode, indexed by its share of the posterior. Empty if there is only one."""
+        return posterior_modes.table(self)
 
     @cached_property
     def idata(self) -> Any:
@@ -226,7 +237,10 @@ class Posterior(GlmFit):
         }
         facts = {label: fact for label, fact in facts.items() if fact}
         return lay_out(
-            f"{self.title}: {self.formula}", table, facts, [*self.problems, *self._summary_notes()]
+            f"{self.title}: {self.formula}",
+            table,
+            facts,
+            [*self.problems, *posterior_modes.notes(self), *self._summary_notes()],
         )
 
     def describe_tests(self) -> str:

@@ -7,6 +7,7 @@ from scipy import linalg, optimize
 
 from panelproof.engines.bayes.density import Density
 from panelproof.engines.bayes.likelihood import derivatives
+from panelproof.engines.bayes.problem import Draws
 from panelproof.errors import EstimationError
 
 _ROUNDS = 12
@@ -20,25 +21,46 @@ class Whitened(NamedTuple):
     centre: np.ndarray
     root: np.ndarray
 
+    @property
+    def n_head(self) -> int:
+        return self.root.shape[1]
+
     def __call__(self, point: np.ndarray) -> tuple[float, np.ndarray]:
-        k = len(self.centre)
+        k = self.n_head
         value, by_outer, by_noise = self.density(self.centre + self.root @ point[:k], point[k:])
         return value, np.concatenate([by_outer @ self.root, by_noise])
 
+    def to_draws(self, heads: np.ndarray, noises: np.ndarray) -> Draws:
+        """Writes over `noises`."""
+        return self.density.to_draws(self.centre + heads @ self.root.T, noises)
+
+
+def fixed_noises(density: Density) -> np.ndarray:
+    """Values of z to average over, in opposite pairs."""
+    half = np.random.default_rng(0).standard_normal((12, density.n_noise))
+    return np.stack([half, -half], axis=1).reshape(24, -1)[: 24 if density.n_noise else 1]
+
+
+def saturated_likelihood(density: Density) -> tuple[np.ndarray, np.ndarray]:
+    """The normal likelihood that suits a model which nearly reproduces the outcome."""
+    working = density.problem.outcome if density.gaussian else density.likelihood.saturated()
+    weights = derivatives(density.problem, working, 1.0)[1]
+    return weights, weights * working
+
 
 def whiten(density: Density) -> Whitened:
+    """Coordinates around one mode, which need not be the highest."""
+    normal = saturated_likelihood(density)
+    return settle(_first_guess(density, *normal), *normal)
+
+
+def settle(target: Whitened, weights: np.ndarray, weighted: np.ndarray) -> Whitened:
     """Alternate between the best outer parameters and the normal likelihood that suits them."""
-    problem, likelihood = density.problem, density.likelihood
-    rng = np.random.default_rng(0)
-    half = rng.standard_normal((12, density.n_noise))
-    noises = np.stack([half, -half], axis=1).reshape(24, -1)[: 24 if density.n_noise else 1]
-    working = problem.outcome if density.gaussian else likelihood.saturated()
-    weights = derivatives(problem, working, 1.0)[1]
-    weighted = weights * working
-    target = _first_guess(density, weights, weighted)
+    density = target.density
+    noises = fixed_noises(density)
     for round_ in range(_ROUNDS):
         density.approximate(weights, weighted, target.centre)
-        target, moved = _climb(target, noises[:4])
+        target, moved = climb(target, noises[:4])
         if density.gaussian and target.centre[-1] < _SMALLEST_LOG_SIGMA:
             raise EstimationError(
                 "The model reproduces the outcome exactly, so there is no noise to estimate. "
@@ -47,7 +69,7 @@ def whiten(density: Density) -> Whitened:
         if round_ > 1 and moved < 0.1:
             break
         if not density.gaussian:
-            new_weights, new_weighted = _expected_likelihood(density, target.centre, noises)
+            new_weights, new_weighted = expected_likelihood(density, target.centre, noises)
             share = 1.0 if round_ < 2 else 0.7
             weights = share * new_weights + (1 - share) * weights
             weighted = share * new_weighted + (1 - share) * weighted
@@ -76,8 +98,8 @@ def _loss(head: np.ndarray, target: Whitened, noises: np.ndarray) -> tuple[float
     return (loss, gradient) if np.isfinite(loss + gradient.sum()) else (np.inf, np.zeros_like(head))
 
 
-def _climb(target: Whitened, noises: np.ndarray) -> tuple[Whitened, float]:
-    start = np.zeros(len(target.centre))
+def climb(target: Whitened, noises: np.ndarray, tolerance: float = 0.02) -> tuple[Whitened, float]:
+    start = np.zeros(target.n_head)
     if not len(start):
         return target, 0.0
     # The line search can step back from a high wall, but not from an infinite one.
@@ -87,7 +109,7 @@ def _climb(target: Whitened, noises: np.ndarray) -> tuple[Whitened, float]:
         loss, gradient = _loss(head, target, noises)
         return (loss, gradient) if loss < wall else (wall, np.zeros_like(head))
 
-    options = {"maxiter": 200, "gtol": 0.02, "ftol": 0.0}
+    options = {"maxiter": 200, "gtol": tolerance, "ftol": 0.0}
     best = optimize.minimize(walled, start, jac=True, method="L-BFGS-B", options=options).x
     return target._replace(centre=target.centre + target.root @ best), float(np.abs(best).max())
 
@@ -101,7 +123,7 @@ def _rescale(target: Whitened, noises: np.ndarray) -> Whitened:
     return target._replace(root=target.root @ vectors / np.sqrt(np.maximum(np.abs(values), 1e-10)))
 
 
-def _expected_likelihood(
+def expected_likelihood(
     density: Density, outer: np.ndarray, noises: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The normal likelihood with the true one's average slope and curvature over the effects' spread."""

@@ -3,10 +3,9 @@
 import warnings
 from typing import Any
 
+import arviz
 import numpy as np
 import xarray as xr
-
-from panelproof.engines.bayes.libraries import arviz
 
 _SUSPECTS = 10
 

@@ -8,14 +8,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
 from pytensor.compile.mode import Mode
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 from pytensor.link.vm import VMLinker
 
-from panelproof.engines.bayes.approximation import Whitened
-from panelproof.engines.bayes.libraries import pymc as pm
+from panelproof.engines.bayes.folding import Target
 from panelproof.errors import EstimationError
 
 _INTERPRETED = Mode(linker=VMLinker(use_cloop=False, c_thunks=False), optimizer="fast_compile")
@@ -33,7 +33,7 @@ _STATISTICS = {
 
 
 class LogDensity(Op):
-    def __init__(self, target: Whitened) -> None:
+    def __init__(self, target: Target) -> None:
         self.target = target
 
     def make_node(self, *inputs: Any) -> Apply:
@@ -52,7 +52,7 @@ class LogDensity(Op):
 
 
 def run_chain(
-    target: Whitened,
+    target: Target,
     draws: int,
     tune: int,
     target_accept: float,
@@ -89,9 +89,9 @@ def run_chain(
     return points, dict(zip(_STATISTICS, map(np.array, zip(*records, strict=True)), strict=True))
 
 
-def _start(target: Whitened, rng: np.random.Generator) -> np.ndarray:
+def _start(target: Target, rng: np.random.Generator) -> np.ndarray:
     """Further out than a typical draw, so that R-hat can tell chains that have not met."""
-    point = np.concatenate([rng.uniform(-3, 3, len(target.centre)), rng.normal(size=target.density.n_noise)])
+    point = np.concatenate([rng.uniform(-3, 3, target.n_head), rng.normal(size=target.density.n_noise)])
     floor = target(np.zeros_like(point))[0] - 10 * len(point) - 50
     for _ in range(30):
         if target(point)[0] > floor:

@@ -52,6 +52,12 @@ class Draws(NamedTuple):
         return Draws(self.coef[draws], roots, effects, self.dispersion[draws])
 
 
+def join_draws(parts: list[Draws]) -> Draws:
+    coef, roots, effects, dispersion = zip(*parts, strict=True)
+    roots, effects = (tuple(map(np.concatenate, zip(*blocks, strict=True))) for blocks in (roots, effects))
+    return Draws(np.concatenate(coef), roots, effects, np.concatenate(dispersion))
+
+
 def linear_predictor(problem: Problem, draws: Draws) -> np.ndarray:
     """Draws x rows. A row whose group is -1 gets no effect from that grouping."""
     linear = draws.coef @ problem.design.T + problem.offset

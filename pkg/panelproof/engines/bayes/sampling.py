@@ -11,10 +11,11 @@ import joblib
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from panelproof.engines.bayes.approximation import Whitened, whiten
 from panelproof.engines.bayes.density import Density
+from panelproof.engines.bayes.folding import Folded, Target
+from panelproof.engines.bayes.modes import find_modes, worth_sampling
 from panelproof.engines.bayes.priors import Priors
-from panelproof.engines.bayes.problem import Draws
+from panelproof.engines.bayes.problem import Draws, join_draws
 from panelproof.engines.bayes.scaling import Scaling
 from panelproof.progress import progress_bar
 
@@ -35,9 +36,14 @@ class Run(NamedTuple):
     draws: Draws
     statistics: dict[str, np.ndarray]  # chains x draws, under ArviZ's names
     integrated: bool  # whether the random effects were drawn exactly, after the sampler
+    peaks: Draws | None = None  # the parameters at each mode, if there are several
+    shares: tuple[float, ...] = (1.0,)  # each mode's share of the posterior
 
 
-Chain = tuple[Draws, dict[str, np.ndarray]]
+class Chain(NamedTuple):
+    draws: Draws
+    statistics: dict[str, np.ndarray]
+    shares: np.ndarray  # of each mode that was sampled
 
 
 def sample(scaling: Scaling, priors: Priors, settings: Settings, n_jobs: int) -> Run:
@@ -45,23 +51,24 @@ def sample(scaling: Scaling, priors: Priors, settings: Settings, n_jobs: int) ->
     seeds = np.random.SeedSequence(settings.seed).spawn(settings.chains)
     with progress_bar("Sampling", settings.chains * (settings.tune + settings.draws), "draw") as bar:
         with threadpool_limits(1), np.errstate(all="ignore"):
-            target = whiten(Density(scaling.problem, priors))
+            modes = find_modes(Density(scaling.problem, priors))
+            sampled = worth_sampling(modes)
+            target = Folded(sampled) if len(sampled) > 1 else modes[0].target
             seconds = _expected_seconds(target, settings)
         workers = min(joblib.effective_n_jobs(n_jobs), settings.chains)
         if workers > 1 and seconds > _SECONDS_WORTH_PROCESSES:
             chains = _in_processes(target, settings, seeds, workers, bar)
         else:
             chains = [_chain(target, settings, seed, bar.update) for seed in seeds]
-    statistics = {name: np.array([found[name] for _, found in chains]) for name in chains[0][1]}
-    parts = [scaling.restore(chains.pop(0)[0]) for _ in seeds]
-    coef, roots, effects, dispersion = zip(*parts, strict=True)
-    roots, effects = (tuple(map(np.concatenate, zip(*blocks, strict=True))) for blocks in (roots, effects))
-    draws = Draws(np.concatenate(coef), roots, effects, np.concatenate(dispersion))
-    return Run(draws, statistics, target.density.integrated)
+    statistics = {name: np.array([c.statistics[name] for c in chains]) for name in chains[0].statistics}
+    shares = np.pad(np.mean([chain.shares for chain in chains], axis=0), (0, len(modes) - len(sampled)))
+    draws = join_draws([scaling.restore(chains.pop(0).draws) for _ in seeds])
+    peaks = scaling.restore(join_draws([mode.peak() for mode in modes])) if len(modes) > 1 else None
+    return Run(draws, statistics, target.density.integrated, peaks, tuple(shares.tolist()))
 
 
-def _expected_seconds(target: Whitened, settings: Settings) -> float:
-    point = np.zeros(len(target.centre) + target.density.n_noise)
+def _expected_seconds(target: Target, settings: Settings) -> float:
+    point = np.zeros(target.n_head + target.density.n_noise)
     start = time.process_time()
     for _ in range(5):
         target(point)
@@ -70,11 +77,11 @@ def _expected_seconds(target: Whitened, settings: Settings) -> float:
 
 
 def _chain(
-    target: Whitened, settings: Settings, seed: np.random.SeedSequence, advance: Callable[[], object]
+    target: Target, settings: Settings, seed: np.random.SeedSequence, advance: Callable[[], object]
 ) -> Chain:
     from panelproof.engines.bayes.nuts import run_chain
 
-    rng, density, k = np.random.default_rng(seed), target.density, len(target.centre)
+    rng, density, k = np.random.default_rng(seed), target.density, target.n_head
     # One thread adds in one order, so the draws are the same on any number of cores.
     with threadpool_limits(1), np.errstate(all="ignore"):
         points, statistics = run_chain(
@@ -83,16 +90,19 @@ def _chain(
         noises = (
             rng.standard_normal((len(points), density.latent.size)) if density.integrated else points[:, k:]
         )
-        return density.to_draws(target.centre + points[:, :k] @ target.root.T, noises), statistics
+        if isinstance(target, Folded):
+            draws, shares = target.unfold(points, noises, rng)
+            return Chain(draws, statistics, shares)
+        return Chain(target.to_draws(points[:, :k], noises), statistics, np.ones(1))
 
 
-def _counted_chain(target: Whitened, settings: Settings, seed: np.random.SeedSequence, tally: Path) -> Chain:
+def _counted_chain(target: Target, settings: Settings, seed: np.random.SeedSequence, tally: Path) -> Chain:
     with tally.open("ab", buffering=0) as file:
         return _chain(target, settings, seed, lambda: file.write(b"."))
 
 
 def _in_processes(
-    target: Whitened, settings: Settings, seeds: list[np.random.SeedSequence], workers: int, bar: Any
+    target: Target, settings: Settings, seeds: list[np.random.SeedSequence], workers: int, bar: Any
 ) -> list[Chain]:
     """joblib's processes neither fork nor import the user's script, so it needs no __main__ guard."""
     finished = threading.Event()
