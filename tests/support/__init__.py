@@ -29,4 +29,8 @@ def load_case(name):
 
 
 def case_names(model):
-    return sorted(path.name for path in CASES.iterdir() if load_case(path.name)[0]["model"] == model)
+    return sorted(
+        path.parent.name
+        for path in CASES.glob("*/case.json")
+        if json.loads(path.read_text())["model"] == model
+    )

@@ -1,12 +1,15 @@
 """Time values, however they are spelt, as numbers or dates."""
 
+import datetime
 import re
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from panelproof.data.frames import as_numbers, kind_of
+from panelproof.data.yearparts import YearParts, parts_of_numbers, parts_of_text
 from panelproof.errors import DataError
 
 _YEAR = r"(?P<year>\d{4})"
@@ -14,8 +17,10 @@ _PARTS_OF_YEAR = (
     (rf"{_YEAR}[-_ ./:]?q(?P<part>[1-4])", 3),
     (rf"q(?P<part>[1-4])[-_ ./]?{_YEAR}", 3),
     (rf"{_YEAR}[-_ ./]?[sh](?P<part>[12])", 6),
-    (rf"{_YEAR}(?:[-_ ]?m|[-/.])(?P<part>0?[1-9]|1[0-2])", 1),
-    (rf"(?P<part>0?[1-9]|1[0-2])[-/.]{_YEAR}", 1),
+    (rf"{_YEAR}[-_ ]?m(?P<part>0?[1-9]|1[0-2])", 1),
+)
+_OFFSET = (
+    r"^(?P<wall>.*\d:\d\d(?:\.\d+)?) ?(?P<zone>Z|UTC|(?P<sign>[-+])(?P<hours>\d\d):?(?P<minutes>\d\d)?)$"
 )
 _NAMED_MONTHS = (
     *("%b %Y", "%B %Y", "%b-%Y", "%Y %b", "%Y-%b", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d%b%Y"),
@@ -23,8 +28,14 @@ _NAMED_MONTHS = (
 )
 
 
-def read_times(values: pd.Index) -> np.ndarray | pd.DatetimeIndex | None:
-    """Distinct time values as floats or as dates; None where they are labels with no order of their own."""
+Times = np.ndarray | pd.DatetimeIndex
+
+
+def read_times(values: pd.Index, counts: str = "") -> Times | None:
+    """Distinct time values as floats or as local dates; None for labels with no order of their own.
+
+    `counts` says what the number after the year counts, in text such as 2001-2.
+    """
     if isinstance(values, pd.PeriodIndex):
         return values.to_timestamp()
     kind = kind_of(pd.Series(values))
@@ -32,14 +43,65 @@ def read_times(values: pd.Index) -> np.ndarray | pd.DatetimeIndex | None:
         return as_numbers(pd.Series(values))
     if isinstance(values, pd.TimedeltaIndex):
         return (values / pd.Timedelta(days=1)).to_numpy()
+    if values.dtype.kind == "M":
+        return _as_dates(values).tz_localize(None)
     if kind == "date":
-        return pd.DatetimeIndex(
-            values if isinstance(values, pd.DatetimeIndex) else values.tolist()
-        ).tz_localize(None)
-    text = pd.Series(values.map(str)).str.strip()
-    readers: tuple[Callable[[pd.Series], np.ndarray | pd.DatetimeIndex | None], ...]
-    readers = (_plain_numbers, _spans_of_years, _parts_of_year, _iso_weeks, _dates, _numbered_waves)
+        return pd.DatetimeIndex([pd.Timestamp(value).tz_localize(None) for value in values])
+    text = _as_text(values)
+    readers: tuple[Callable[[pd.Series], Times | None], ...]
+    readers = (
+        _plain_numbers,
+        _spans_of_years,
+        _parts_of_year,
+        lambda text: _bare_parts(text, counts),
+        _dates,
+        _numbered_waves,
+    )
     return next((found for reader in readers if (found := reader(text)) is not None), None)
+
+
+def year_parts(values: pd.Index) -> YearParts | None:
+    """The years and parts of times such as 20012 and 2001-2."""
+    if values.dtype.kind in "mM" or isinstance(values, pd.PeriodIndex):
+        return None
+    text = _as_text(values)
+    if (numbers := _plain_numbers(text)) is not None:
+        return parts_of_numbers(numbers) if np.isfinite(numbers).all() else None
+    return parts_of_text(text) if _spans_of_years(text) is None else None
+
+
+def zone_of(values: pd.Index) -> datetime.tzinfo | None:
+    return _as_dates(values).tz if values.dtype.kind == "M" else None
+
+
+def utc_offsets(values: pd.Index) -> np.ndarray:
+    """The seconds by which each time is ahead of UTC; NaN where it does not say."""
+    if zone_of(values):
+        dates = _as_dates(values)
+        return (dates.tz_localize(None) - dates.tz_convert(None)).total_seconds().to_numpy()
+    if values.dtype.kind != "O":
+        return np.full(len(values), np.nan)
+    found = _as_text(values).str.extract(_OFFSET)
+    seconds = found[["hours", "minutes"]].astype(float).fillna(0) @ np.array([3600, 60])
+    return seconds.mask(found["sign"] == "-", -seconds).mask(found["zone"].isna()).to_numpy()
+
+
+def names_a_day(value: Any) -> bool:
+    """Whether a time is a date or a moment, and not a whole week, month, quarter or year."""
+    if isinstance(value, datetime.date | np.datetime64):
+        return True
+    text = str(value).strip()
+    return len(re.findall(r"\d+|[a-zA-Z]{3,}", text)) >= 3 or bool(re.fullmatch(r"\d{8}", text))
+
+
+def may_run_backwards(values: pd.Index, numbers: np.ndarray) -> bool:
+    """t-4 to t-1, and FY98 to FY01: times whose numbers may not give their order."""
+    if len(numbers) < 2 or numbers.max() > 99:
+        return False
+    text = _as_text(values)
+    are_years = text.str.fullmatch(r"(?i)(fy|ay|sy|cy|')\W?\d\d").all() or {0, 99} <= set(numbers)
+    turn_a_century = are_years and np.diff(np.sort(numbers)).max() > 50
+    return bool(turn_a_century or text.str.fullmatch(r"(?i)t ?[-−] ?\d+").all())
 
 
 def read_dates(text: pd.Series) -> pd.DatetimeIndex | None:
@@ -50,34 +112,32 @@ def read_dates(text: pd.Series) -> pd.DatetimeIndex | None:
 
 
 def are_dotted_months(text: pd.Series) -> bool:
-    """02.2001 and 2001.02, which would pass for numbers."""
-    return bool(text.str.fullmatch(r"(0[1-9]|1[0-2])\.\d{4}|\d{4}\.(0[1-9]|1[0-2])").all())
+    """02.2001, 2001.02, and 2001.1 beside 2001.10, which would pass for numbers."""
+    if text.str.fullmatch(r"(0[1-9]|1[0-2])\.\d{4}|\d{4}\.(0[1-9]|1[0-2])").all():
+        return True
+    return bool(text.str.fullmatch(r"\d{4}\.([1-9]|1[0-2])").all() and text.str.endswith(".10").any())
 
 
-def packed_dates(numbers: np.ndarray) -> pd.DatetimeIndex | None:
-    """2001.4 and 20014 (quarters), 200112, 200152 (a week) and 20011231 as dates.
+def packed_dates(numbers: np.ndarray, counts: str = "") -> pd.DatetimeIndex | None:
+    """20014 and 2001.4, 200112 and 2001.12, 200152, 2001365 and 20011231 as dates.
 
     As numbers, each new year would open a gap.
     """
-    if (
-        len(numbers) > 1
-        and numbers.max() < 2201
-        and np.isin(np.round(numbers % 1, 3), (0.1, 0.2, 0.3, 0.4)).all()
-    ):
-        numbers = np.round(numbers * 10)
-    if (numbers != np.round(numbers)).any() or numbers.min() < 18001 or numbers.max() > 22001231:
-        return None
-    text = pd.Series(numbers.astype(np.int64)).astype(str)
-    if not text.str[:4].astype(int).between(1800, 2200).all():
-        return None
-    if text.str.fullmatch(r"\d{8}").all():
-        return _in_format(text, "%Y%m%d")
-    if text.str.fullmatch(r"\d{4}(0?[1-4])").all() and text.str.len().nunique() == 1:
-        return _parts_of_year(text.str[:4] + "q" + text.str[-1])
-    if (text.str.len() != 6).any():
-        return None
-    months = _parts_of_year(text.str[:4] + "m" + text.str[4:])
-    return _iso_weeks(text.str[:4] + "W" + text.str[4:]) if months is None else months
+    if parts := parts_of_numbers(numbers):
+        return parts.dates(counts)
+    for digits, form in ((3, "%Y%j"), (4, "%Y%m%d")):
+        years = numbers // 10**digits
+        if (numbers == np.round(numbers)).all() and years.min() >= 1800 and years.max() <= 2200:
+            return _in_format(pd.Series(numbers.astype(np.int64)).astype(str), form)
+    return None
+
+
+def _as_text(values: pd.Index) -> pd.Series:
+    return pd.Series(values.map(str)).str.strip()
+
+
+def _as_dates(values: pd.Index) -> pd.DatetimeIndex:
+    return pd.DatetimeIndex(values if isinstance(values, pd.DatetimeIndex) else values.tolist())
 
 
 def _plain_numbers(text: pd.Series) -> np.ndarray | None:
@@ -103,8 +163,15 @@ def _parts_of_year(text: pd.Series) -> pd.DatetimeIndex | None:
     return None
 
 
-def _iso_weeks(text: pd.Series) -> pd.DatetimeIndex | None:
-    return _in_format(text.str.upper().str.replace("-", "") + "-1", "%GW%V-%u")
+def _bare_parts(text: pd.Series, counts: str) -> Times | None:
+    parts = parts_of_text(text)
+    if parts is None:
+        return None
+    if (dates := parts.dates(counts)) is not None:
+        return dates
+    # Weeks that the calendar lacks, such as week 0, still have an order.
+    are_weeks = parts.style.endswith("week") and parts.parts.max() <= 53
+    return parts.years * 100.0 + parts.parts if are_weeks else None
 
 
 def _dates(text: pd.Series) -> pd.DatetimeIndex | None:
@@ -121,6 +188,7 @@ def _dates(text: pd.Series) -> pd.DatetimeIndex | None:
                 "or convert the column with pandas.to_datetime."
             )
         return day_first
+    text = text.str.extract(_OFFSET)["wall"].fillna(text)
     formats = ("ISO8601", *_NAMED_MONTHS)
     return next((dates for form in formats if (dates := _in_format(text, form)) is not None), None)
 

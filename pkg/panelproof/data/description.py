@@ -82,7 +82,7 @@ def describe(
     variables = pd.DataFrame(list(rows.values()), index=list(rows), columns=_STATISTICS)
     if variables.index.isin(labels).any():
         variables["label"] = [labels.get(name, "") for name in rows]
-    return Description(headline, units, variables, notes)
+    return Description(headline, units, variables, (*notes, keys.grid.doubt) if keys.grid.doubt else notes)
 
 
 def _variation(values: pd.Series, keys: Keys) -> dict[str, float]:

@@ -28,9 +28,9 @@ class Panel:
         data: A pandas, Polars or Arrow frame. Its rows keep their order and index in `panel.data`.
         unit: The column that names the unit.
         time: The column of years, dates, quarters, months or numbered waves.
-        step: The distance that counts as one lag. By default, the longest that divides all distances
-            between times. Also a number; "year", "quarter", "month", "week" or "day" for dates;
-            "waves" to treat the times that occur as consecutive; or a list of time labels in order.
+        step: The distance that counts as one lag. By default it is inferred from the times. Also a number;
+            for dates "year", "quarter", "month", "week", "day", "business day", "hour", "minute", "second"
+            or a timedelta; "waves" to treat the times that occur as consecutive; or a list of labels in order.
         labels: A readable label for each column, used in tables and plots.
         value_labels: For each coded column, the label of each code.
         notes: What was done to the data on the way here, shown by `describe`.
@@ -235,7 +235,8 @@ class Panel:
 
     def __repr__(self) -> str:
         keys = self.keys
-        span = f"{self.time}: {keys.times.iloc[0]} to {keys.times.iloc[-1]}, step {keys.grid}"
+        step = "not clear" if keys.grid.doubt else keys.grid
+        span = f"{self.time}: {keys.times.iloc[0]} to {keys.times.iloc[-1]}, step {step}"
         return (
             f"Panel: {counted(len(self), 'row')}, {counted(self.n_units, 'unit')} ({self.unit}), "
             f"{counted(self.n_periods, 'period')} ({span.replace(' 00:00:00', '')}), "

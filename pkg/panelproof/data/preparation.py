@@ -129,6 +129,8 @@ def prepare_waves(
     complete: bool,
 ) -> "Panel":
     names = [name for name in chosen_columns(panel, features) if name != target]
+    if not panel.keys.grid.ordered:
+        panel.keys.grid.require_step("prepare_waves")
     inputs, periods = as_list(inputs), panel.keys.periods
     is_input, is_target = _at(panel, inputs), _at(panel, [at])
     if not inputs or periods[is_input].max() >= periods[is_target].min():

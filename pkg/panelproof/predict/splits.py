@@ -10,7 +10,7 @@ from sklearn.model_selection import BaseCrossValidator
 
 from panelproof.data.coding import encode
 from panelproof.data.panel import Panel
-from panelproof.data.timegrid import TimeGrid, infer_grid
+from panelproof.data.timegrid import TimeGrid, declared_order, infer_grid
 from panelproof.errors import DataError, OptionError, counted
 from panelproof.formula.model import spell_level
 from panelproof.predict.folds import Fold, Kind, deal
@@ -31,9 +31,13 @@ class Layout(NamedTuple):
         """The last wave at or before a time, or -1."""
         assert self.grid is not None
         position = self.grid.position(time)
-        if self.grid.waves and position > self.periods[-1]:
-            return len(self.periods) - 1
-        return int(np.searchsorted(self.periods, position + 1e-6, side="right")) - 1
+        wave = int(np.searchsorted(self.periods, position + 1e-6, side="right")) - 1
+        # The 15th lies in the same month as a row dated the 31st, but comes before it.
+        return wave - 1 if wave >= 0 and self.grid.is_after(self.times[wave], time) else wave
+
+    def require_order(self) -> None:
+        if self.grid is not None and not self.grid.ordered:
+            self.grid.require_step("A split by time")
 
     def span(self) -> str:
         return f"{spell_level(self.times[0])} to {spell_level(self.times[-1])}"
@@ -103,6 +107,7 @@ class TimeSplit(Split):
         return f"time: after {spell_level(self.last_train)}{until}"
 
     def cut(self, layout: Layout, seed: int) -> list[Fold]:
+        layout.require_order()
         origin = layout.wave_until(self.last_train)
         last = len(layout.periods) - 1 if self.last_test is None else layout.wave_until(self.last_test)
         if not 0 <= origin < last:
@@ -154,6 +159,7 @@ class RollingSplit(Split):
         return "rolling: " + ", ".join(part for part in parts if part)
 
     def cut(self, layout: Layout, seed: int) -> list[Fold]:
+        layout.require_order()
         step, end = self.step or self.horizon, len(layout.periods) - 1
         if self.first_origin is None:
             first = end - self.horizon - step * ((self.folds or 1) - 1)
@@ -290,6 +296,6 @@ def _read_rows(kind: Kind, X: Any, groups: Any) -> tuple[np.ndarray, np.ndarray,
     zeros = np.zeros(len(codes), dtype=int)
     if kind != "time":
         return codes, zeros, Layout(len(codes), len(labels), zeros[:1], labels[:1], None)
-    grid = infer_grid(labels, None, "groups")
+    grid = infer_grid(labels, None, "groups", declared_order(given.iloc[:, 0]))
     periods, first, waves = np.unique(grid.periods(labels), return_index=True, return_inverse=True)
     return zeros, waves[codes], Layout(len(codes), 1, periods, labels[first], grid)

@@ -1,5 +1,6 @@
 """A table's cells to a panel's columns: for a publisher's layout, and for a long or wide file."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -13,6 +14,8 @@ from panelproof.data.reading.series import spread, unpack_eurostat
 from panelproof.data.reading.table import Table, find_name, require_name
 from panelproof.data.wide import Waves, find_waves, lengthen
 from panelproof.errors import DataError, OptionError, listing
+
+_UNKNOWN_WEEK = r"\d{4}-?W99"  # Eurostat's period for events whose week is not known
 
 
 def assemble_published(
@@ -30,6 +33,7 @@ def assemble_published(
     later = {key: where.pop(key) for key in list(where) if key not in table.frame.columns}
     filter_rows(table, where)
     require_filled(table.frame, layout.area, layout.time)
+    layout = _without_unknown_weeks(table, layout)
     if not options.keep_aggregates and layout.area in places:
         drop_aggregates(table, layout.area, layout.area_name, metadata, published=True)
     if layout.publisher == "World Bank":
@@ -49,6 +53,29 @@ def assemble_published(
             [require_name(name, table.frame.columns, "columns") for name in options.columns],
         )
     return unit, time
+
+
+def _without_unknown_weeks(table: Table, layout: Layout) -> Layout:
+    if layout.time:
+        _drop_unknown_weeks(table, layout.time)
+        return layout
+    unknown = [time for time in layout.values.values() if re.fullmatch(_UNKNOWN_WEEK, time)]
+    _note_unknown_weeks(table, unknown)
+    return replace(layout, values={name: time for name, time in layout.values.items() if time not in unknown})
+
+
+def _drop_unknown_weeks(table: Table, time: str) -> None:
+    times = table.frame[time]
+    if is_text(times) and (
+        unknown := [one for one in times.unique() if re.fullmatch(_UNKNOWN_WEEK, str(one))]
+    ):
+        table.frame = table.frame[~times.isin(unknown)]
+        _note_unknown_weeks(table, unknown)
+
+
+def _note_unknown_weeks(table: Table, unknown: list[str]) -> None:
+    if unknown:
+        table.notes.append(f"Set aside {listing(sorted(unknown))}: week 99 holds what has no known week.")
 
 
 def _with_unit(layout: Layout, unit: str | None) -> Layout:
@@ -93,6 +120,8 @@ def assemble_own(table: Table, options: Options) -> tuple[str, str]:
             if (kept := {w: c for w, c in held.items() if c in chosen})
         }
 
+    if not waves:
+        _drop_unknown_weeks(table, time)
     others = [name for name in table.frame.columns if name not in (unit, time)]
     declared = {name: codes_for(missing if by_column else options.missing, name) for name in others}
     # Once before the cells are typed, for "refused", and once after, for -9 written as "-9,0".

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from panelproof.data.frames import from_arrow, kind_of
+from panelproof.data.frames import as_numbers, from_arrow, kind_of
 from panelproof.data.missing import blanked_note
 from panelproof.data.reading.options import Options
 from panelproof.data.reading.sources import SPSS, Source
@@ -18,6 +18,9 @@ from panelproof.errors import DataError
 
 # Stata counts these periods from 1960.
 _MONTHS_IN_STATA_PERIOD = {"m": 1, "q": 3, "h": 6}
+# SPSS counts seconds from this day. pyreadstat converts its dates, but not those shown as periods.
+_SPSS_EPOCH = np.datetime64("1582-10-14", "s")
+_SPSS_PERIODS = ("QYR", "MOYR", "WKYR")
 
 
 def read_parquet(source: Source, options: Options) -> Table:
@@ -51,7 +54,13 @@ def read_stata_or_spss(source: Source, options: Options) -> Table:
             frame[name] = months.to_numpy().astype("datetime64[M]").astype("datetime64[s]")
     ranges = {name: [(one["lo"], one["hi"]) for one in held] for name, held in about.missing_ranges.items()}
     labels = {name: label for name, label in about.column_names_to_labels.items() if label}
-    return _table(frame, options, labels, about.variable_value_labels, ranges)
+    table = _table(frame, options, labels, about.variable_value_labels, ranges)
+    forms = {tidy_name(name): form or "" for name, form in about.original_variable_types.items()}
+    for name in table.frame.columns:
+        if forms.get(name, "").startswith(_SPSS_PERIODS) and kind_of(table.frame[name]) == "number":
+            table.frame[name] = _SPSS_EPOCH + as_numbers(table.frame[name]).astype("timedelta64[s]")
+            table.value_labels.pop(name, None)
+    return table
 
 
 def read_rds(source: Source, options: Options) -> Table:
