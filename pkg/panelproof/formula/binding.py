@@ -60,7 +60,7 @@ def bind(
         return Block(in_terms, terms.intercept, tuple(positions.values()))
 
     offsets = spec.offsets if offset_node is None else (*spec.offsets, offset_node)
-    return Model(
+    model = Model(
         spec=spec,
         source=source._replace(frame=frame),
         unit_codes=unit_codes,
@@ -86,6 +86,9 @@ def bind(
         columns=tuple(compiler.columns),
         variables=tuple(compiler.variables),
     )
+    if source.grid and model.has_shifts():
+        source.grid.require_step("A lag, lead or difference")
+    return model
 
 
 def with_clusters(model: Model, cluster: Clusters) -> Model:

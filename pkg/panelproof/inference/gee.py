@@ -136,6 +136,8 @@ def _cluster_of(data: Any, cluster: str | None, corstr: str) -> str:
             f"corstr={corstr!r} follows each unit through time. Pass pp.Panel(data, unit=..., time=...) "
             "and leave out cluster=."
         )
+    if corstr == "ar1":
+        data.keys.grid.require_step("corstr='ar1'")
     if (chosen := unit if cluster is None else cluster) is None:
         raise OptionError("GEE needs clusters. Give cluster=, or pass a Panel to cluster by its unit.")
     return chosen

@@ -62,6 +62,8 @@ def fit_model(
         raise OptionError(
             f"{request.kind} is one-way. Give one cluster= column, or use CR1 or the wild bootstrap."
         )
+    if request.kind in SERIAL and model.source.grid:
+        model.source.grid.require_step(f"vcov={request.kind!r}")
     (estimate, covariance), other, verification = _ask(
         model, estimator, engine, verify, lambda on: on.fit(request), partial(compare_fits, model)
     )
