@@ -204,6 +204,20 @@ def test_nearly_even_dates_are_consecutive(times):
     assert_right_lags(pp.Panel(simulate(times), "id", "t"))
 
 
+def test_a_later_date_keeps_its_distance_from_nearly_even_ones():
+    halves = dates("SMS", 30)
+    assert one_unit(halves[:20]).keys.grid.periods(halves[[20, 29]]).tolist() == [20, 29]
+
+
+def test_weekends_that_may_be_empty_by_chance_are_gaps():
+    days = [0, 1, 2, 4, 6, 7, 8, 9, 11, 13, 14, 15, 19, 20]
+    assert one_unit(dates("D", start="2001-01-01")[days]).keys.periods.tolist() == days
+
+
+def test_every_other_quarter_is_one_step():
+    assert_right_lags(pp.Panel(simulate(parts(lambda year, half: year * 10 + 2 * half - 1, 2)), "id", "t"))
+
+
 def test_holidays_are_gaps_on_request_and_a_long_closure_always():
     days = pd.bdate_range("2021-01-04", "2021-12-31")
     christmas = days[days != "2021-12-24"]

@@ -3,7 +3,7 @@
 import datetime
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -28,7 +28,7 @@ _NAMED_MONTHS = (
 )
 
 
-Times = np.ndarray | pd.DatetimeIndex
+Times: TypeAlias = np.ndarray | pd.DatetimeIndex
 
 
 def read_times(values: pd.Index, counts: str = "") -> Times | None:
@@ -64,9 +64,12 @@ def year_parts(values: pd.Index) -> YearParts | None:
     """The years and parts of times such as 20012 and 2001-2."""
     if values.dtype.kind in "mM" or isinstance(values, pd.PeriodIndex):
         return None
-    text = _as_text(values)
-    if (numbers := _plain_numbers(text)) is not None:
+    numbers = (
+        as_numbers(pd.Series(values)) if values.dtype.kind in "biuf" else _plain_numbers(_as_text(values))
+    )
+    if numbers is not None:
         return parts_of_numbers(numbers) if np.isfinite(numbers).all() else None
+    text = _as_text(values)
     return parts_of_text(text) if _spans_of_years(text) is None else None
 
 
@@ -79,7 +82,7 @@ def utc_offsets(values: pd.Index) -> np.ndarray:
     if zone_of(values):
         dates = _as_dates(values)
         return (dates.tz_localize(None) - dates.tz_convert(None)).total_seconds().to_numpy()
-    if values.dtype.kind != "O":
+    if values.dtype.kind != "O" or not _as_text(values).str.contains(":").any():
         return np.full(len(values), np.nan)
     found = _as_text(values).str.extract(_OFFSET)
     seconds = found[["hours", "minutes"]].astype(float).fillna(0) @ np.array([3600, 60])
@@ -90,7 +93,7 @@ def names_a_day(value: Any) -> bool:
     """Whether a time is a date or a moment, and not a whole week, month, quarter or year."""
     if isinstance(value, datetime.date | np.datetime64):
         return True
-    text = str(value).strip()
+    text = "" if isinstance(value, pd.Period) else str(value).strip()
     return len(re.findall(r"\d+|[a-zA-Z]{3,}", text)) >= 3 or bool(re.fullmatch(r"\d{8}", text))
 
 

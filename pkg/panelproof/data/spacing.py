@@ -8,7 +8,7 @@ import pandas as pd
 
 DAY = 86400
 MONDAY_TO_FRIDAY = "1111100"
-_OTHER_WORKING_WEEKS = ("1111110", "1111001", "1111101", "1111011", "1110011")
+_WORKING_WEEKS = (MONDAY_TO_FRIDAY, "1111110", "1111001", "1111101", "1111011", "1110011")
 _LONGEST_HOLIDAY = 7  # working days, as for the lunar new year
 _FEWEST_TIMES = 6  # fewer can look evenly spaced by chance
 
@@ -86,9 +86,13 @@ def working_week(days: np.ndarray) -> str:
     """NumPy's mask of the weekdays that occur, if the others are a weekend. Otherwise empty."""
     weekdays = (days + 3) % 7
     mask = "".join("1" if weekday in weekdays else "0" for weekday in range(7))
-    weeks = (days[-1] - days[0]) / 7
-    is_weekend = (mask == MONDAY_TO_FRIDAY and weeks >= 1) or (mask in _OTHER_WORKING_WEEKS and weeks >= 2.5)
-    return mask if is_weekend and np.median(np.diff(days)) == 1 else ""
+    if mask not in _WORKING_WEEKS or np.median(np.diff(days)) > 1:
+        return ""
+    first, last = days[[0, -1]].astype("datetime64[D]")
+    working = np.busday_count(first, last + 1, weekmask=mask)
+    # Could the weekends be empty by chance, were they missed as often as the other days are?
+    chance = ((working - len(days) + 1) / (working + 2)) ** (np.ptp(days) + 1 - working)
+    return mask if chance < (0.01 if mask == MONDAY_TO_FRIDAY else 0.001) else ""
 
 
 def holidays(days: np.ndarray, mask: str) -> tuple[int, ...]:

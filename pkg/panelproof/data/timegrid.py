@@ -54,6 +54,7 @@ class TimeGrid:
     shift: int = 0  # seconds that move each date into the day or month that it stands for
     workdays: str = ""  # NumPy's mask of the weekdays that count, where not all do
     holidays: tuple[int, ...] = field(default=(), repr=False)  # in days from 1970
+    pace: float = 0.0  # the mean distance between waves that are nearly even, which later ones keep
     doubt: str = ""  # why the times do not show what one step is, and the remedy
     ordered: bool = True  # False where they do not even show their order
 
@@ -134,8 +135,11 @@ class TimeGrid:
             return (before - before[-1] - np.where(np.is_busday(days, busdaycal=calendar), 0, 0.5))[:-1]
         if not self.waves:
             return (readings - self.origin) / self.step
-        # A time beyond the known waves is the next wave, however far off it lies.
         known = np.array(self.waves)
+        if self.pace:
+            beyond = (readings - readings.clip(known[0], known[-1])) / self.pace
+            return np.interp(readings, known, np.arange(len(known))) + np.round(beyond)
+        # A time beyond the known waves is the next wave, however far off it lies.
         later, earlier = np.unique(readings[readings > known[-1]]), np.unique(readings[readings < known[0]])
         marks = np.concatenate([earlier, known, later])
         return np.interp(readings, marks, np.arange(len(marks)) - len(earlier))
@@ -291,7 +295,7 @@ def _with_inferred_step(grid: TimeGrid, readings: np.ndarray) -> TimeGrid:
     if grid.clock == "day" and (workdays := spacing.working_week(ticks)):
         return replace(grid, workdays=workdays, holidays=spacing.holidays(ticks, workdays))
     if spacing.are_nearly_even((ticks - ticks[0]) // int(grid.step)):
-        return replace(grid, waves=tuple(readings.tolist()))
+        return replace(grid, waves=tuple(readings.tolist()), pace=float(np.diff(readings).mean()))
     return grid
 
 

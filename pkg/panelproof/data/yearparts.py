@@ -55,7 +55,7 @@ class YearParts(NamedTuple):
     def end_early(self, counts: str) -> bool:
         """Whether a year turns before its last part, so that the numbers may count something else."""
         top = self.parts.max()
-        if self.style == "iso week" or not self._turns():
+        if self.style == "iso week" or 2 not in self.parts or not self._turns():
             return False
         if counts in _MONTHS_IN:
             return bool(top < min(_IN_A_YEAR[counts], 7))
