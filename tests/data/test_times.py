@@ -366,9 +366,9 @@ def test_eurostats_unknown_week_is_set_aside(write):
     assert (wide.n_units, wide.n_periods, wide.n_gaps) == (3, 5, 0)
     rows = "AT,2020-W53,1\nAT,2020-W99,2\nAT,2021-W01,3\n"
     sdmx = pp.read_panel(write("geo,TIME_PERIOD,OBS_VALUE\n" + rows))
-    own = pp.read_panel(write("geo,week,value\n" + rows), "geo", "week")
+    own = pp.read_panel(write("geo,week,value\n" + rows.lower()), "geo", "week")
     assert sdmx.data["value"].tolist() == own.data["value"].tolist() == [1, 3]
-    assert all("Set aside '2020-W99'" in " ".join(panel.notes) for panel in (wide, sdmx, own))
+    assert all("set aside '2020-w99'" in " ".join(panel.notes).lower() for panel in (wide, sdmx, own))
 
 
 @pytest.mark.parametrize("name", [name for name in CALENDARS if "single" not in name])

@@ -15,7 +15,7 @@ from panelproof.data.reading.table import Table, find_name, require_name
 from panelproof.data.wide import Waves, find_waves, lengthen
 from panelproof.errors import DataError, OptionError, listing
 
-_UNKNOWN_WEEK = r"\d{4}-?W99"  # Eurostat's period for events whose week is not known
+_UNKNOWN_WEEK = r"\d{4}-?[Ww]99"  # Eurostat's period for events whose week is not known
 
 
 def assemble_published(
