@@ -27,7 +27,13 @@ design_matrix <- function(sample, block, absorbed_intercept = FALSE) {
     level <- colnames(columns[[name]])
     if (length(level) == 1) colnames(design) <- sub(name, paste0(name, level), colnames(design), fixed = TRUE)
   }
-  design[, !absorbed_intercept | colnames(design) != "(Intercept)", drop = FALSE]
+  is_logical <- vapply(sample$model$variables[block$variables], `[[`, TRUE, "logical")
+  falses <- numeric(ncol(design))
+  for (name in names(columns)[is_logical & block$true_first]) {
+    falses <- falses + grepl(paste0(name, "l1_"), colnames(design), fixed = TRUE)
+  }
+  shown <- order(attr(design, "assign"), falses)
+  design[, shown[!absorbed_intercept | colnames(design)[shown] != "(Intercept)"], drop = FALSE]
 }
 
 design_variable <- function(sample, variable, has_intercept) {
@@ -46,6 +52,7 @@ design_variable <- function(sample, variable, has_intercept) {
     )
   }
   check_size(sample$model, length(values), length(present) - 1)
+  if (described$logical && !described$indicators) present <- 1:2
   if (!described$indicators && length(present) > 1) {
     levels <- c(references, setdiff(present, references))
     coded <- structure(match(values, levels), levels = paste0("l", levels, "_"), class = "factor")
@@ -53,7 +60,8 @@ design_variable <- function(sample, variable, has_intercept) {
     return(coded)
   }
   if (described$indicators) {
-    present <- setdiff(present, or_else(references, if (has_intercept && !length(described$by)) present[1]))
+    omits_first <- or_else(described$omits_first, has_intercept && !length(described$by))
+    present <- setdiff(present, or_else(references, if (omits_first) present[1]))
   }
   indicator_columns(values, present, if (length(described$by)) sample_values(sample, described$by) else 1)
 }

@@ -4,7 +4,8 @@ operations <- list(
   log = log, log2 = log2, log10 = log10, log1p = log1p, exp = exp, sqrt = sqrt, abs = abs, asinh = asinh,
   negate = `-`, sum = function(...) Reduce(`+`, list(...)), `*` = `*`, `/` = `/`, `^` = `^`,
   `==` = `==`, `!=` = `!=`, `<` = `<`, `<=` = `<=`, `>` = `>`, `>=` = `>=`, `&` = `&`, `|` = `|`, `!` = `!`,
-  `in` = function(values, ...) ifelse(is.na(values), NA, values %in% c(...))
+  `in` = function(values, ...) ifelse(is.na(values), NA, values %in% c(...)),
+  among = function(values, ...) values %in% c(...)
 )
 
 variable_name <- function(variable) {
@@ -32,6 +33,9 @@ evaluate <- function(model, expression, presence_only = FALSE) {
   }
   inputs <- lapply(expression[-(1:2)], evaluate, model = model, presence_only = presence_only)
   if (kind == "apply") {
+    if (presence_only && detail == "among") {
+      return(numeric(model$n_rows))
+    }
     return(do.call(operations[[if (presence_only) "sum" else detail]], inputs))
   }
   now <- rep_len(inputs[[1]], model$n_rows)

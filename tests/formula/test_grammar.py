@@ -45,7 +45,8 @@ def matrices():
 def test_terms_expand_and_are_named_as_in_r(matrices, right):
     model = bind(f"y ~ {right}", PANEL)
     sample = Sample(model)
-    keys = plan_columns(sample, model.regressors)
+    keys = plan_columns(sample, model.regressors._replace(true_first=False))
+    assert sorted(keys, key=str) == sorted(plan_columns(sample, model.regressors), key=str)
     assert model.column_names(keys) == matrices[f"names {right}"]
     np.testing.assert_allclose(fill_columns(sample, keys), matrices[right])
 

@@ -18,6 +18,7 @@ from panelproof.formula.model import (
     Model,
     RandomBlock,
     RawColumn,
+    Reading,
     Source,
     parts,
     spell_level,
@@ -45,19 +46,26 @@ def check_parts(spec: Spec, estimator: str, allowed: Collection[str]) -> None:
 
 
 def bind(
-    formula: str | Spec, data: Any, *, cluster: Clusters = None, weights: Any = None, offset: Any = None
+    formula: str | Spec,
+    data: Any,
+    *,
+    cluster: Clusters = None,
+    weights: Any = None,
+    offset: Any = None,
+    written: str | None = None,
 ) -> Model:
-    """`data` is a Panel or a frame; `weights` and `offset` are columns, expressions or arrays."""
+    """`data` is a Panel or a frame; `weights` and `offset` are columns, expressions or arrays.
+
+    Where `formula` was put together from expanded terms, `written` says the same without that expansion.
+    """
     spec = formula if isinstance(formula, Spec) else parse_formula(formula)
     source, unit_codes, periods, coded = _open(data)
     frame, weights_node = _numeric_option(source.frame, "weights", weights)
     frame, offset_node = _numeric_option(frame, "offset", offset)
     compiler = Compiler(frame, has_time=periods is not None, coded=coded)
 
-    def block(terms: Terms) -> Block:
-        positions = {node: compiler.regressor(node) for node in terms.variables}
-        in_terms = tuple(tuple(positions[node] for node in term) for term in terms.terms)
-        return Block(in_terms, terms.intercept, tuple(positions.values()))
+    def block(terms: Terms, absorbed_intercept: bool) -> Block:
+        return compiler.block(terms, spec.reader, absorbed_intercept)._replace(true_first=True)
 
     offsets = spec.offsets if offset_node is None else (*spec.offsets, offset_node)
     model = Model(
@@ -67,14 +75,16 @@ def bind(
         periods=periods,
         response=compiler.number(spec.response),
         failures=compiler.number(spec.failures) if spec.failures else None,
-        regressors=block(spec.regressors),
-        endogenous=block(spec.endogenous) if spec.endogenous else None,
-        instruments=block(spec.instruments) if spec.instruments else None,
+        regressors=block(spec.regressors, bool(spec.fixed_effects)),
+        endogenous=block(spec.endogenous, True) if spec.endogenous else None,
+        instruments=block(spec.instruments, True) if spec.instruments else None,
         offsets=tuple(map(compiler.number, offsets)),
         weights=compiler.number(weights_node) if weights_node else None,
         fixed_effects=tuple(_grouping(compiler, term, "^") for term in spec.fixed_effects),
         random_effects=tuple(
-            RandomBlock(block(effect.effects), _grouping(compiler, effect.grouping, ":"))
+            RandomBlock(
+                compiler.block(effect.effects, "lm", False), _grouping(compiler, effect.grouping, ":")
+            )
             for effect in spec.random_effects
         ),
         clusters=_clusters(compiler, cluster),
@@ -85,6 +95,7 @@ def bind(
         },
         columns=tuple(compiler.columns),
         variables=tuple(compiler.variables),
+        reading=Reading(written or spec.text),
     )
     if source.grid and model.has_shifts():
         source.grid.require_step("A lag, lead or difference")

@@ -1,17 +1,17 @@
 """One variable of a formula to an expression on raw columns, checked against their types."""
 
-import unicodedata
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from panelproof.data.coding import Coded, encode, reorder
+from panelproof.data.coding import Coded, encode, factor_order, reorder
 from panelproof.data.frames import as_numbers, column, kind_of, refuse_numbers_as_text
 from panelproof.errors import DataError, FormulaError, did_you_mean
 from panelproof.formula.arguments import Constant, constants, match_arguments, only_argument, whole_number
-from panelproof.formula.model import Expression, RawColumn, Variable, parts, spell_level
-from panelproof.formula.spec import SHIFTS
+from panelproof.formula.model import Block, Expression, RawColumn, Variable, parts, spell_level
+from panelproof.formula.spec import SHIFTS, Terms
 from panelproof.formula.syntax import (
     Binary,
     Call,
@@ -23,13 +23,15 @@ from panelproof.formula.syntax import (
     Unary,
     column_names,
     spell,
+    walk,
 )
 
 MATHS = ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "asinh")
 FACTORS = ("factor", "as.factor", "C", "relevel")
-_FUNCTIONS = (*MATHS, *FACTORS, *SHIFTS, "I", "i", "as.numeric", "interaction")
+FUNCTIONS = (*MATHS, *FACTORS, *SHIFTS, "I", "i", "as.numeric", "interaction")
 _ARITHMETIC = ("*", "/", "^")
 _LOGIC = ("==", "!=", "<", "<=", ">", ">=", "&", "|")
+_EXACT_LOGS: dict[Node | None, str] = {Literal(2.0): "log2", Literal(10.0): "log10"}
 _FALSE_TRUE = pd.Index([False, True])
 _HINTS = {
     "poly": "Write x + I(x^2).",
@@ -60,8 +62,38 @@ class Compiler:
         """The position of a variable that must be numeric, such as an outcome."""
         return self._variable(node, "number")
 
-    def regressor(self, node: Node) -> int:
-        return self._variable(node, "regressor")
+    def block(self, terms: Terms, reader: str, absorbed_intercept: bool) -> Block:
+        """The variables of each term, as `reader` takes them there."""
+        role = "plain" if reader == "fixest" and self._is_all_numbers(terms) else "regressor"
+        positions = {node: self._variable(node, role) for node in terms.variables}
+        in_terms = [tuple(positions[node] for node in term) for term in terms.terms]
+        variables = list(positions.values())
+        # An i() that is a term by itself leaves out its first level, unless it is the first such term
+        # and there is no intercept. Within an interaction it is another variable, and has every level.
+        lone = [
+            at for at, term in enumerate(in_terms) if len(term) == 1 and self.variables[term[0]].indicators
+        ]
+        for at in lone if terms.intercept or absorbed_intercept else lone[1:]:
+            (crossed,) = in_terms[at]
+            in_terms[at] = (len(self.variables),)
+            variables.insert(variables.index(crossed), len(self.variables))
+            self.variables.append(
+                replace(self.variables[crossed], omits_first=self.variables[crossed].by is None)
+            )
+        used = {position for term in in_terms for position in term}
+        return Block(tuple(in_terms), terms.intercept, tuple(v for v in variables if v in used))
+
+    def _is_all_numbers(self, terms: Terms) -> bool:
+        """Whether fixest multiplies the variables as they are, so that a condition is 0 or 1 and no factor."""
+        for term in terms.terms:
+            others = [node for node in term if not (isinstance(node, Call) and node.function == "i")]
+            if len(others) == len(term):
+                inner = (found for node in term for found, _ in walk(node))
+                if any(self._kind(found) != "number" for found in inner):
+                    return False
+            elif len(others) < len(term) - 1 or "category" in map(self._kind, others):
+                return False
+        return True
 
     def group(self, node: Node) -> int:
         """The position of a variable whose distinct values are groups, whatever its type."""
@@ -69,9 +101,10 @@ class Compiler:
 
     def _variable(self, node: Node, role: str) -> int:
         if (node, role) not in self._variable_positions:
-            if role == "regressor" and isinstance(node, Call) and node.function in ("i", *FACTORS):
-                variable = self._indicators(node) if node.function == "i" else self._factor(node)
-            elif role == "number":
+            function = node.function if isinstance(node, Call) else None
+            if role in ("regressor", "plain") and isinstance(node, Call) and function in ("i", *FACTORS):
+                variable = self._indicators(node) if function == "i" else self._factor(node)
+            elif role in ("number", "plain"):
                 variable = Variable(spell(node), self._numeric(node))
             else:
                 variable = Variable(spell(node), *self._value(node, role))
@@ -101,7 +134,8 @@ class Compiler:
             by, reference = None, by
         value = self._value(inner, "factor")
         references = self._references(inner, value, reference)
-        return Variable(spell(inner), *value, references, True, None if by is None else self.number(by))
+        slope = None if by is None else self.number(by)
+        return Variable(spell(inner), *value, references, indicators=True, by=slope, omits_first=False)
 
     def _references(self, node: Node, value: _Value, reference: Node | None) -> tuple[int, ...]:
         assert value.levels is not None
@@ -139,10 +173,14 @@ class Compiler:
                 value = self._value(inner, role)
                 return _Value(("shift", steps if function == "l" else -steps, value.expression), value.levels)
             case Binary("%in%", left, right):
-                return self._membership(left, constants(right))
+                return self._membership("among", left, constants(right))
             case Binary("==" | "!=" as operator, left, right) if self._compares_categories(left, right):
                 left, right = (right, left) if isinstance(left, Literal) else (left, right)
-                equal = self._membership(left, constants(right))
+                if len(wanted := constants(right)) > 1:
+                    raise FormulaError(
+                        f"In {spell(node)}: {operator} takes one value. For several, use %in%."
+                    )
+                equal = self._membership("in", left, wanted)
                 return equal if operator == "==" else _Value(("apply", "!", equal.expression), _FALSE_TRUE)
             case Binary(operator, left, right) if operator in _LOGIC:
                 operands = (self._operand(left, right), self._operand(right, left))
@@ -167,6 +205,8 @@ class Compiler:
                 return ("apply", operator, self._numeric(left), self._numeric(right))
             case Call("log") if len(node.arguments) + len(node.keywords) == 2:
                 operands = match_arguments(node, "x", "base", required=2)
+                if operands[0] and operands[1] in _EXACT_LOGS:
+                    return ("apply", _EXACT_LOGS[operands[1]], self._numeric(operands[0]))
                 return ("apply", "/", *(("apply", "log", self._numeric(part)) for part in operands if part))
             case Call(function) if function in MATHS:
                 return ("apply", function, self._numeric(only_argument(node)))
@@ -175,11 +215,11 @@ class Compiler:
             case Call("d"):
                 inner, steps = self._shift_arguments(node)
                 return ("change", steps, self._numeric(inner))
-            case Call(function) if function in _FUNCTIONS:
+            case Call(function) if function in FUNCTIONS:
                 raise FormulaError(f"{spell(node)} must be a term of its own, not part of an expression.")
             case Call(function):
                 plain = function.removeprefix("np.")
-                hint = _HINTS.get(plain) or did_you_mean(plain, _FUNCTIONS)
+                hint = _HINTS.get(plain) or did_you_mean(plain, FUNCTIONS)
                 raise FormulaError(
                     f"Formulas have no function {function}(). {hint} Or compute a column first."
                 )
@@ -203,12 +243,14 @@ class Compiler:
                 return kind_of(column(self.frame, name))
             case Group(inner) | Call("l" | "f" | "I", (inner, *_)):
                 return self._kind(inner)
-        return "category" if isinstance(node, Call) and node.function in FACTORS else "number"
+        is_factor = isinstance(node, Call) and node.function in (*FACTORS, "interaction")
+        return "category" if is_factor else "number"
 
     def _compares_categories(self, left: Node, right: Node) -> bool:
         return "category" in (self._kind(left), self._kind(right))
 
-    def _membership(self, node: Node, wanted: list[Constant]) -> _Value:
+    def _membership(self, operation: str, node: Node, wanted: list[Constant]) -> _Value:
+        """For a missing value, "in" is missing, as == is in R, and "among" is false, as %in% is."""
         if self._kind(node) == "category":
             expression, levels = self._value(node, "group")
             assert levels is not None
@@ -218,21 +260,14 @@ class Compiler:
                 self._numeric(node),
                 [self._operand(Literal(value), node) for value in wanted],
             )
-        return _Value(("apply", "in", expression, *targets), _FALSE_TRUE)
+        return _Value(("apply", operation, expression, *targets), _FALSE_TRUE)
 
     def _operand(self, node: Node, other: Node) -> Expression:
         """One side of a comparison, where text set against a column of dates is a date."""
         is_text = isinstance(node, Literal) and isinstance(node.value, str)
         if not (is_text and isinstance(other, Name) and self._kind(other) == "date"):
             return self._numeric(node)
-        dtype = column(self.frame, other.name).dtype
-        try:
-            written = pd.Series(constants(node))
-            is_period = isinstance(dtype, pd.PeriodDtype)
-            date = written.astype(dtype) if is_period else pd.to_datetime(written, format="ISO8601")
-        except (ValueError, TypeError):
-            raise FormulaError(f'{spell(node)} is not a date. Write it as "2001-12-31".') from None
-        return ("constant", float(numbers_of(date)[0]))
+        return ("constant", date_number(str(constants(node)[0]), column(self.frame, other.name)))
 
     def _column(self, name: str, role: str) -> _Value:
         values = column(self.frame, name)
@@ -243,7 +278,7 @@ class Compiler:
             self._column_positions[name, form] = len(self.columns)
             if as_codes:
                 coded = self._coded.get(name) or encode(values)
-                coded = _in_factor_order(coded, values) if form == "factor" else coded
+                coded = in_factor_order(coded, values) if form == "factor" else coded
                 self.columns.append(RawColumn(name, *coded))
             else:
                 self.columns.append(RawColumn(name, numbers_of(values)))
@@ -252,6 +287,17 @@ class Compiler:
         if labels is not None and role == "regressor" and not isinstance(values.dtype, pd.CategoricalDtype):
             refuse_numbers_as_text(name, labels)
         return _Value(("column", position), _FALSE_TRUE if kind == "logical" else labels)
+
+
+def date_number(text: str, dates: pd.Series) -> float:
+    """A written date on the scale that `numbers_of` gives a column of dates."""
+    try:
+        written = pd.Series([text])
+        is_period = isinstance(dates.dtype, pd.PeriodDtype)
+        date = written.astype(dates.dtype) if is_period else pd.to_datetime(written, format="ISO8601")
+    except (ValueError, TypeError):
+        raise FormulaError(f'{spell(Literal(text))} is not a date. Write it as "2001-12-31".') from None
+    return float(numbers_of(date)[0])
 
 
 def numbers_of(values: pd.Series) -> np.ndarray:
@@ -269,7 +315,7 @@ def numbers_of(values: pd.Series) -> np.ndarray:
 
 def encode_combinations(frame: pd.DataFrame, names: tuple[str, ...]) -> Coded:
     """The combinations that occur, named and ordered as by R's interaction()."""
-    parts = [_in_factor_order(encode(column(frame, name)), column(frame, name)) for name in names]
+    parts = [in_factor_order(encode(column(frame, name)), column(frame, name)) for name in names]
     stacked = np.column_stack([part.codes for part in reversed(parts)])
     complete = (stacked >= 0).all(axis=1)
     found, ranks = np.unique(stacked[complete], axis=0, return_inverse=True)
@@ -281,18 +327,11 @@ def encode_combinations(frame: pd.DataFrame, names: tuple[str, ...]) -> Coded:
     return Coded(codes, pd.Index(labels))
 
 
-def _in_factor_order(coded: Coded, values: pd.Series) -> Coded:
+def in_factor_order(coded: Coded, values: pd.Series) -> Coded:
     """A categorical's own order, or for text R's: alphabetical, lower case first."""
     if isinstance(values.dtype, pd.CategoricalDtype):
         return reorder(coded, np.argsort(values.cat.categories.get_indexer(coded.labels)))
-    if kind_of(values) != "category" or all(str(label).isdigit() for label in coded.labels):
-        return coded
-    decomposed = [unicodedata.normalize("NFD", str(label)) for label in coded.labels]
-    keys = [
-        ("".join(c for c in text if not unicodedata.combining(c)).casefold(), text.swapcase())
-        for text in decomposed
-    ]
-    return reorder(coded, np.array(sorted(range(len(keys)), key=keys.__getitem__), dtype=np.intp))
+    return reorder(coded, factor_order(coded.labels)) if kind_of(values) == "category" else coded
 
 
 def _find_level(node: Node, levels: pd.Index, wanted: Constant) -> int:

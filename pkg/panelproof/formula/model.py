@@ -48,6 +48,11 @@ class Variable:
     references: tuple[int, ...] = ()  # the levels that the user chose to leave out
     indicators: bool = False  # from i(): a column for each level, whatever the other terms are
     by: int | None = None  # the numeric variable that i() multiplies them by
+    omits_first: bool | None = None  # whether i() leaves out its first level; None: if there is an intercept
+
+    @property
+    def is_logical(self) -> bool:
+        return self.levels is not None and self.levels.dtype == bool and list(self.levels) == [False, True]
 
 
 class Block(NamedTuple):
@@ -56,6 +61,7 @@ class Block(NamedTuple):
     terms: tuple[tuple[int, ...], ...] = ()
     intercept: bool = True
     variables: tuple[int, ...] = ()
+    true_first: bool = False  # within a term, columns for FALSE come last, so collinearity drops them
 
 
 class Grouping(NamedTuple):
@@ -81,6 +87,14 @@ class Source(NamedTuple):
     value_labels: dict[str, dict[Any, str]] | None = None
 
 
+@dataclass
+class Reading:
+    """The formula that R is to read for itself. A model's variations share it, and so R's verdict."""
+
+    text: str
+    objection: str | None = None  # None until R has been asked, and empty if it agrees
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Model:
     """What to fit. Each engine drops rows, expands factors and builds lags from it for itself."""
@@ -104,22 +118,26 @@ class Model:
     options: dict[str, Any]  # cluster, weights and offset, as text that `bind` takes again
     subset: np.ndarray | None = None  # where given, only these rows are candidates; all still serve as lags
     same_fit_as: "Model | None" = None  # a model whose rows and fit these are, under other clusters
+    reading: Reading | None = None
     cache: dict[str, Any] = field(default_factory=dict, init=False, repr=False)  # the engines' working state
 
     @property
     def n_rows(self) -> int:
         return len(self.source.frame)
 
-    def required(self) -> list[int]:
-        """The variables that a row must have, in the order in which a missing one takes the blame."""
-        blocks = [
+    def blocks(self) -> list[Block]:
+        found = [
             self.endogenous,
             self.regressors,
             self.instruments,
             *(r.effects for r in self.random_effects),
         ]
+        return [block for block in found if block]
+
+    def required(self) -> list[int]:
+        """The variables that a row must have, in the order in which a missing one takes the blame."""
         groupings = [*self.fixed_effects, *(r.grouping for r in self.random_effects), *self.clusters]
-        in_blocks = [variable for block in blocks if block for variable in block.variables]
+        in_blocks = [variable for block in self.blocks() for variable in block.variables]
         found = [self.response, self.failures, *in_blocks, *(self.variables[v].by for v in in_blocks)]
         found += [*self.offsets, self.weights, *(v for grouping in groupings for v in grouping.variables)]
         return [variable for variable in dict.fromkeys(found) if variable is not None]
@@ -168,13 +186,13 @@ class Model:
         return f"{variable.label}::{spell_level(variable.levels[level])}{by}"
 
     def __getstate__(self) -> dict[str, Any]:
-        # A saved fit must not carry off the user's other columns.
+        # A saved fit must not carry off the user's other columns, nor the index, which may name people.
         needed = {
             self.source.unit,
             self.source.time,
             *(name for column in self.columns for name in column.sources),
         }
-        frame = self.source.frame.loc[:, self.source.frame.columns.isin(needed)]
+        frame = self.source.frame.loc[:, self.source.frame.columns.isin(needed)].reset_index(drop=True)
         codes = {name: labels for name, labels in (self.source.value_labels or {}).items() if name in needed}
         return {
             **vars(self),

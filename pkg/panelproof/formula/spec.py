@@ -41,6 +41,7 @@ class Spec:
     endogenous: Terms | None = None
     instruments: Terms | None = None
     random_effects: tuple[RandomEffect, ...] = ()
+    reader: str = "lm"  # whose rules turn terms into columns: "fixest", or "lm" as in geepack and lme4
 
 
 def parse_formula(text: str) -> Spec:
@@ -49,10 +50,10 @@ def parse_formula(text: str) -> Spec:
 
 @lru_cache(maxsize=128)
 def _parse_formula(text: str) -> Spec:
-    sides = _split(parse(text), "~")
+    sides = split_at(parse(text), "~")
     if len(sides) not in (2, 3):
         raise FormulaError(f"{text[:200]!r} needs the form 'y ~ x', 'y ~ x | effects' or 'y ~ x | d ~ z'.")
-    parts = _split(sides[1], "|")
+    parts = split_at(sides[1], "|")
     endogenous = instruments = None
     if len(sides) == 3:
         if len(parts) < 2:
@@ -101,9 +102,9 @@ def _combined(node: Node) -> Term:
     raise FormulaError(f"{spell(node)} cannot name groups. Use columns, joined with + or combined with ^.")
 
 
-def _split(node: Node, operator: str) -> list[Node]:
+def split_at(node: Node, operator: str) -> list[Node]:
     if isinstance(node, Binary) and node.operator == operator:
-        return [*_split(node.left, operator), node.right]
+        return [*split_at(node.left, operator), node.right]
     return [node]
 
 
@@ -235,7 +236,7 @@ class _Expansion:
         blocks = [effects]
         if not correlated:
             blocks = [Terms()] * effects.intercept + [Terms((term,), False, term) for term in effects.terms]
-        levels = [_combined(level) for level in _split(grouping, "/")]
+        levels = [_combined(level) for level in split_at(grouping, "/")]
         # a/b is b within a, and then a, in lme4's order and naming.
         nested = [sum(reversed(levels[:depth]), ()) for depth in range(len(levels), 0, -1)]
         self.random_effects += [RandomEffect(block, term) for term in nested for block in blocks]

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from panelproof.formula.spec import Spec, Term
+from panelproof.formula.parser import parse
+from panelproof.formula.spec import Spec, Term, split_at
 from panelproof.formula.syntax import Binary, Unary, spell
 
 
@@ -25,3 +26,11 @@ def write_formula(spec: Spec, *, terms: Sequence[Term], fixed_effects: Sequence[
     )
     effects = " | " + " + ".join(write_term(term, "^") for term in fixed_effects) if fixed_effects else ""
     return f"{response} ~ {' + '.join(parts)}{effects}"
+
+
+def write_with_terms_first(spec: Spec, terms: Sequence[Term]) -> str:
+    """The formula as the user wrote it, unexpanded, with these terms in place of its fixed effects."""
+    if not spec.fixed_effects:
+        return spec.text
+    left, right = split_at(parse(spec.text), "~")
+    return f"{spell(left)} ~ {' + '.join(map(write_term, terms))} + ({spell(split_at(right, '|')[0])}) + 1"

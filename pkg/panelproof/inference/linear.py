@@ -1,12 +1,13 @@
 """Linear and Poisson regression with fixed effects."""
 
+from dataclasses import replace
 from typing import Any
 
 from panelproof.data.panel import Panel
 from panelproof.formula.binding import Clusters, bind, check_parts
 from panelproof.formula.spec import Spec, parse_formula
 from panelproof.formula.syntax import Call
-from panelproof.formula.writing import write_formula
+from panelproof.formula.writing import write_formula, write_with_terms_first
 from panelproof.inference.checking import check_engine
 from panelproof.inference.covariance_options import choose_covariance
 from panelproof.inference.linear_fit import LinearFit, fit_model
@@ -38,7 +39,7 @@ def feols(
         engine: "r" or "python": which gives the answer.
         verify: Whether the other engine checks it.
     """
-    spec = parse_formula(formula)
+    spec = replace(parse_formula(formula), reader="fixest")
     check_parts(spec, "feols", {"fixed_effects", "endogenous", "offsets"})
     return _fit("feols", spec, data, cluster, weights, None, vcov, ssc, lag, engine, verify)
 
@@ -65,7 +66,7 @@ def fepois(
         formula: "deaths ~ tax + offset(log(population)) | state + year".
         offset: A column, an expression such as "log(population)" or an array, on the log scale.
     """
-    spec = parse_formula(formula)
+    spec = replace(parse_formula(formula), reader="fixest")
     check_parts(spec, "fepois", {"fixed_effects", "offsets"})
     return _fit("fepois", spec, data, cluster, weights, offset, vcov, ssc, lag, engine, verify)
 
@@ -93,7 +94,8 @@ def lsdv(
     if not isinstance(data, Panel):
         cluster = choose_covariance(vcov, ssc, lag, cluster, spec, None)[1]
     expanded = parse_formula(write_formula(spec, terms=(*dummies, *spec.regressors.terms), fixed_effects=()))
-    return _fit("lsdv", expanded, data, cluster, weights, None, vcov, ssc, lag, engine, verify)
+    written = write_with_terms_first(spec, dummies)
+    return _fit("lsdv", expanded, data, cluster, weights, None, vcov, ssc, lag, engine, verify, written)
 
 
 def _fit(
@@ -108,9 +110,10 @@ def _fit(
     lag: int | None,
     engine: str,
     verify: bool,
+    written: str | None = None,
 ) -> LinearFit:
     engine = check_engine(engine, verify)
     unit = data.unit if isinstance(data, Panel) else None
     request, cluster = choose_covariance(vcov, ssc, lag, cluster, spec, unit)
-    model = bind(spec, data, cluster=cluster, weights=weights, offset=offset)
+    model = bind(spec, data, cluster=cluster, weights=weights, offset=offset, written=written)
     return fit_model(model, estimator, request, engine, verify)

@@ -8,6 +8,7 @@ import numpy as np
 from panelproof.errors import listing
 from panelproof.formula.model import ColumnKey, Model
 from panelproof.results.verification import Check
+from panelproof.verify.reading import objection_of_r
 
 TOLERANCE = 1e-6
 
@@ -57,8 +58,10 @@ def same_rows(in_r: np.ndarray, in_python: np.ndarray) -> Check:
 
 
 def same_terms(model: Model, in_r: Sequence[ColumnKey], in_python: Sequence[ColumnKey]) -> Check:
+    """The engines have the same columns, and R makes those of the formula when it reads it for itself."""
     if list(in_r) == list(in_python):
-        return Check("terms", 0.0, 0.0)
+        objection = objection_of_r(model)
+        return Check("terms", float(bool(objection)), 0.0, objection)
     sides = (("R", in_r, set(in_python)), ("Python", in_python, set(in_r)))
     alone = {
         engine: [model.column_name(key) for key in own if key not in other] for engine, own, other in sides

@@ -25,6 +25,7 @@ def plan_columns(sample: Sample, block: Block, *, absorbed_intercept: bool = Fal
             raise EstimationError(
                 f"The reference level of {variables[v].label} has no usable rows. Choose another with ref=."
             )
+    logical = {v for v in present if variables[v].is_logical}
     needs_full_factor = not has_intercept
     choices_by_term = []
     for position, term in enumerate(block.terms):
@@ -36,8 +37,12 @@ def plan_columns(sample: Sample, block: Block, *, absorbed_intercept: bool = Fal
                 continue
             levels, left_out = present[v], variable.references
             if variable.indicators:
-                left_out = left_out or (tuple(levels[:1]) if has_intercept and variable.by is None else ())
-            elif len(levels) > 1:
+                omits_first = variable.omits_first
+                if omits_first is None:
+                    omits_first = has_intercept and variable.by is None
+                left_out = tuple(levels[:1]) if omits_first and not left_out else left_out
+            elif len(levels) > 1 or variable.is_logical:
+                levels = [0, 1] if variable.is_logical else levels
                 baseline = left_out[0] if left_out else levels[0]
                 levels = [baseline, *(level for level in levels if level != baseline)]
                 # A factor loses its baseline where the rest of the term is already in the model.
@@ -53,7 +58,10 @@ def plan_columns(sample: Sample, block: Block, *, absorbed_intercept: bool = Fal
     keys: list[ColumnKey] = [()] if block.intercept and not absorbed_intercept else []
     for choices in choices_by_term:
         # In R, the first variable's levels vary fastest.
-        keys += [combination[::-1] for combination in itertools.product(*choices[::-1])]
+        columns = [combination[::-1] for combination in itertools.product(*choices[::-1])]
+        if block.true_first:
+            columns.sort(key=lambda key: sum(level == 0 for v, level in key if v in logical))
+        keys += columns
     return keys
 
 

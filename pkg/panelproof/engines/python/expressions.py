@@ -65,6 +65,9 @@ class Evaluator:
             now = np.broadcast_to(inputs[0], self.model.n_rows)
             earlier = np.append(now, np.nan)[self._rows_earlier(detail)]
             return earlier if kind == "shift" else now - earlier
+        if detail == "among":
+            # As with R's %in%, a missing value is among none, so the answer is never missing.
+            return np.isin(inputs[0], inputs[1:]) * (0.0 if presence_only else 1.0)
         if presence_only:
             return sum(inputs)
         if detail in _ARITHMETIC:

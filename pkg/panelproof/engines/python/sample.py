@@ -1,5 +1,6 @@
 """The rows that a model is fitted on, settled before any factor is coded or cluster counted."""
 
+import copy
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -64,6 +65,12 @@ class Sample:
         self.n = int(np.count_nonzero(used))
         self._rows = None if self.n == len(used) else np.flatnonzero(used)
         self._groups = {}
+
+    def only(self, used: np.ndarray) -> "Sample":
+        """Other rows of the same model, with no variable computed again."""
+        other = copy.copy(self)
+        other._take(used)
+        return other
 
     def select(self, values: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         """The sample's part of an array over all of the model's rows."""

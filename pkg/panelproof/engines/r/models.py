@@ -77,7 +77,7 @@ def _block(block: Block | None) -> dict[str, Any] | None:
     if block is None:
         return None
     terms = [_positions(term) for term in block.terms]
-    return {"terms": terms, "intercept": block.intercept, "variables": _positions(block.variables)}
+    return block._asdict() | {"terms": terms, "variables": _positions(block.variables)}
 
 
 def _groupings(groupings: Sequence[Grouping]) -> list[np.ndarray]:
@@ -97,6 +97,8 @@ def _content(model: Model | None) -> dict[str, Any]:
                 "coded": variable.levels is not None,
                 "references": _positions(variable.references),
                 "indicators": variable.indicators,
+                "omits_first": variable.omits_first,
+                "logical": variable.is_logical,
                 "by": _positions([variable.by]),
             }
             for variable in model.variables

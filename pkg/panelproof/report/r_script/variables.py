@@ -94,7 +94,7 @@ class Variables:
             return self.derived(f"{name}_factor", f"factor(data${name}, levels = {present})")
         if variable.references:
             present = f"setdiff({present}, {vector(self._level(position, at) for at in variable.references)})"
-        elif variable.by is None:
+        elif variable.by is None and variable.omits_first is not False:
             present += "[-1]"
         by = "1" if variable.by is None else f"data${self.variable(variable.by)}"
         return self.derived(f"{name}_dummies", f'outer(data${name}, {present}, "==") * {by}')
@@ -164,7 +164,10 @@ class Variables:
                 inner = f"rep({inner}, nrow(data))"
             earlier = f"earlier({inner}, {int(detail)})"
             return earlier if kind == "shift" else _bracketed(f"{inner} - {earlier}", outermost)
-        if detail == "in":
+        if detail == "among":
+            among = vector(self._value(operands[0], value) for _, value in operands[1:])
+            code = f"{self._code(operands[0])} %in% {among}"
+        elif detail == "in":
             wanted = (literal(self._value(operands[0], value)) for _, value in operands[1:])
             code = " | ".join(f"{self._code(operands[0])} == {value}" for value in wanted)
         elif detail in _INFIX or detail == "sum":

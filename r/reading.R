@@ -1,0 +1,194 @@
+# The formula as R reads it, to check the compiled model that both engines fit.
+#
+# The request holds the syntax tree and the data's columns under placeholder names. R's evaluator computes
+# the variables, terms() and reformulas do the algebra, and fixest or model.matrix builds the columns.
+# Where this departs from those packages on purpose, formula/differences.py says so.
+
+read_formula <- function(request) {
+  scope <- formula_scope(request)
+  # Each variable's expression under its placeholder, and its value once something has needed it.
+  variables <- list2env(list(calls = list(), texts = character(), values = list(), scope = scope))
+  sides <- split_tree(request$formula, "~")
+  parts <- split_tree(sides[[2]], "|")
+  instrumented <- if (length(sides) == 3) list(parts[[length(parts)]], sides[[3]])
+  effects <- if (length(parts) == length(sides)) fixed_effect_terms(parts[[2]], variables)
+
+  main <- one_sided(as_terms(parts[[1]], variables))
+  bars <- if (any(c("|", "||") %in% all.names(main))) unique(reformulas::findbars(main))
+  main <- terms(main)
+  offsets <- lapply(as.list(attr(main, "variables"))[attr(main, "offset") + 1], `[[`, 2)
+  if (length(request$offset)) offsets <- c(offsets, as_variable(as_call(request$offset), variables))
+
+  rows <- request$rows
+  numbers <- function(name) as.double(variable_value(name, variables))[rows]
+  groups <- function(names) {
+    combine_codes(lapply(names, function(name) as.integer(categories(variable_value(name, variables)[rows]))))
+  }
+  columns <- function(terms, reader, absorbed = FALSE) read_columns(terms, variables, rows, reader, absorbed)
+  is_pair <- identical(sides[[1]]$head, "cbind")
+  outcomes <- if (is_pair) as.list(match.call(function(successes, failures) NULL, as_call(sides[[1]])))[-1]
+  outcomes <- lapply(or_else(unname(outcomes), list(as_call(sides[[1]]))), as_variable, variables)
+
+  reading <- list(
+    outcomes = do.call(cbind, lapply(outcomes, numbers)),
+    offset = Reduce(`+`, lapply(offsets, numbers), numeric(length(rows))),
+    weights = if (length(request$weights)) numbers(as_variable(as_call(request$weights), variables)) else rep(1, length(rows)),
+    blocks = c(
+      list(columns(main, request$reader, length(effects) > 0)),
+      lapply(instrumented, function(part) columns(terms(one_sided(as_terms(part, variables))), request$reader, TRUE))
+    ),
+    fixed_effects = lapply(effects, groups),
+    random_effects = lapply(bars, function(bar) {
+      list(columns = columns(terms(one_sided(bar[[2]])), "lm"), groups = groups(all.vars(bar[[3]])))
+    })
+  )
+  grouping <- c(unlist(effects), unlist(lapply(bars, function(bar) all.vars(bar[[3]]))))
+  present <- Map(is_present, variables$values, names(variables$values) %in% grouping)
+  c(reading, list(complete = Reduce(`&`, present)))
+}
+
+# ---- From the tree to a formula ----
+
+split_tree <- function(tree, operator) {
+  if (identical(tree$head, operator)) c(split_tree(tree$operands[[1]], operator), tree$operands[2]) else list(tree)
+}
+
+one_sided <- function(right) {
+  as.formula(call("~", right), env = baseenv())
+}
+
+# `inner` converts the operands.
+as_call <- function(tree, inner = as_call) {
+  if (length(tree$name)) {
+    return(as.name(tree$name))
+  }
+  if (length(tree$values)) {
+    return(unlist(tree$values))
+  }
+  operands <- lapply(tree$operands, inner)
+  if (length(tree$head)) {
+    return(as.call(c(as.name(tree$head), setNames(operands, unlist(tree$keys)))))
+  }
+  Reduce(function(sum, at) call(tree$signs[[at]], sum, operands[[at + 1]]), seq_along(tree$signs), operands[[1]])
+}
+
+# The right side of a formula, with a placeholder for each variable.
+as_terms <- function(tree, variables) {
+  head <- or_else(tree$head, "")
+  if (length(tree$values) || length(tree$signs) || head %in% c("+", "-", "*", "/", ":", "(")) {
+    return(as_call(tree, function(operand) as_terms(operand, variables)))
+  }
+  if (head %in% c("|", "||")) {
+    return(call(head, as_terms(tree$operands[[1]], variables), as_groups(tree$operands[[2]], variables)))
+  }
+  written <- as_call(tree)
+  if (head == "offset") {
+    return(call("offset", as_variable(written[[2]], variables)))
+  }
+  shift <- if (head %in% c("l", "f", "d")) match.call(function(x, k) NULL, written)
+  if (is.call(shift$k)) {
+    each <- lapply(as.double(eval(shift$k, variables$scope)), function(k) as_variable(call(head, shift$x, k), variables))
+    return(call("(", Reduce(function(sum, more) call("+", sum, more), each)))
+  }
+  as_variable(if (head == "^") call("I", written) else written, variables)
+}
+
+# Among groups, ^ combines levels as : does.
+as_groups <- function(tree, variables) {
+  if (identical(tree$head, "^")) tree$head <- ":"
+  if (length(tree$values) || length(tree$signs) || any(tree$head %in% c("/", ":", "("))) {
+    return(as_call(tree, function(operand) as_groups(operand, variables)))
+  }
+  as_variable(as_call(tree), variables)
+}
+
+fixed_effect_terms <- function(tree, variables) {
+  variables_by_term(terms(one_sided(as_groups(tree, variables)), keep.order = TRUE))
+}
+
+# Less the random effects. reformulas::nobars would lose a minus sign that follows one.
+variables_by_term <- function(terms) {
+  strsplit(grep("|", attr(terms, "term.labels"), fixed = TRUE, invert = TRUE, value = TRUE), ":", fixed = TRUE)
+}
+
+as_variable <- function(call, variables) {
+  text <- deparse1(call, control = c("digits17", "niceNames"))
+  at <- match(text, variables$texts, nomatch = length(variables$texts) + 1L)
+  variables$texts[at] <- text
+  variables$calls[[paste0("v", at)]] <- call
+  as.name(paste0("v", at))
+}
+
+# ---- Variables ----
+
+# The columns, and the functions of the grammar that base R lacks. A new function of the grammar goes here.
+formula_scope <- function(request) {
+  shifted <- function(x, k = 1) {
+    if (length(x) == 1) x <- rep(x, request$n_rows)
+    x[rows_earlier(request$unit_codes, request$periods, k)]
+  }
+  as_factor <- function(x, ref = NULL) {
+    if (is.logical(x)) x <- factor(x, c(FALSE, TRUE))
+    coded <- categories(x)
+    structure(coded, reference = level_names(ref, coded))
+  }
+  functions <- list(
+    l = shifted,
+    f = function(x, k = 1) shifted(x, -k),
+    d = function(x, k = 1) x - shifted(x, k),
+    I = function(x) x,
+    level_names = level_names,
+    factor = as_factor, as.factor = as_factor, C = as_factor, relevel = as_factor,
+    i = function(factor_var, var = NULL, ref = NULL) {
+      is_reference <- !length(all.vars(substitute(var)))
+      coded <- as_factor(factor_var, c(ref, if (is_reference) var))
+      structure(list(factor = coded, by = if (!is_reference) as.double(var)), class = "indicators")
+    }
+  )
+  columns <- lapply(request$columns, function(column) {
+    switch(column$kind,
+      category = factor(column$values, seq(0L, max(column$values, 0L)), sprintf("l%d_", 1:(max(column$values, 0L) + 1L))),
+      logical = as.logical(column$values),
+      column$values
+    )
+  })
+  scope <- list2env(c(columns, functions), parent = baseenv())
+  scope$numeric_columns <- names(Filter(function(column) column$kind == "number", request$columns))
+  scope
+}
+
+# A factor of exact values, which factor() would round to 15 digits. Its levels are their hexadecimal spellings.
+categories <- function(x) {
+  if (is.factor(x)) {
+    return(x)
+  }
+  distinct <- sort(unique(as.double(x)))
+  structure(match(x, distinct), levels = exact_text(distinct), class = "factor")
+}
+
+exact_text <- function(numbers) {
+  sprintf("%a", as.double(numbers) + 0)
+}
+
+# What `coded` calls the levels that have these values.
+level_names <- function(ref, coded) {
+  if (is.character(ref) || !length(ref)) {
+    return(ref)
+  }
+  if (identical(levels(coded), c("FALSE", "TRUE"))) as.character(as.logical(ref)) else exact_text(ref)
+}
+
+variable_value <- function(name, variables) {
+  name <- as.character(name)
+  if (is.null(variables$values[[name]])) {
+    variables$values[[name]] <- suppressWarnings(eval(variables$calls[[name]], variables$scope))
+  }
+  variables$values[[name]]
+}
+
+is_present <- function(value, is_grouping) {
+  if (inherits(value, "indicators")) {
+    return(!is.na(value$factor) & is.finite(or_else(value$by, 0)))
+  }
+  if (is.factor(value) || is_grouping) !is.na(value) else is.finite(value)
+}
