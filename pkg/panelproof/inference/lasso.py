@@ -59,6 +59,10 @@ class LassoSelection(Summarised):
     verification: Verification
     provenance: Provenance
 
+    def __getstate__(self) -> dict[str, Any]:
+        # As with a saved fit, the data's index stays behind.
+        return vars(self) | {"folds": self.folds.reset_index(drop=True)}
+
     def plot(self) -> "Figure":
         """The held-out deviance by penalty."""
         return lasso_curve(self.path, self.penalty)
