@@ -18,6 +18,7 @@ read_formula <- function(request) {
   main <- terms(main)
   offsets <- lapply(as.list(attr(main, "variables"))[attr(main, "offset") + 1], `[[`, 2)
   if (length(request$offset)) offsets <- c(offsets, as_variable(as_call(request$offset), variables))
+  weights <- if (length(request$weights)) as_variable(as_call(request$weights), variables)
 
   rows <- request$rows
   numbers <- function(name) as.double(variable_value(name, variables))[rows]
@@ -32,7 +33,7 @@ read_formula <- function(request) {
   reading <- list(
     outcomes = do.call(cbind, lapply(outcomes, numbers)),
     offset = Reduce(`+`, lapply(offsets, numbers), numeric(length(rows))),
-    weights = if (length(request$weights)) numbers(as_variable(as_call(request$weights), variables)) else rep(1, length(rows)),
+    weights = if (length(weights)) numbers(weights) else rep(1, length(rows)),
     blocks = c(
       list(columns(main, request$reader, length(effects) > 0)),
       lapply(instrumented, function(part) columns(terms(one_sided(as_terms(part, variables))), request$reader, TRUE))
@@ -87,7 +88,8 @@ as_terms <- function(tree, variables) {
   }
   shift <- if (head %in% c("l", "f", "d")) match.call(function(x, k) NULL, written)
   if (is.call(shift$k)) {
-    each <- lapply(as.double(eval(shift$k, variables$scope)), function(k) as_variable(call(head, shift$x, k), variables))
+    steps <- as.double(eval(shift$k, variables$scope))
+    each <- lapply(steps, function(k) as_variable(call(head, shift$x, k), variables))
     return(call("(", Reduce(function(sum, more) call("+", sum, more), each)))
   }
   as_variable(if (head == "^") call("I", written) else written, variables)
@@ -147,7 +149,7 @@ formula_scope <- function(request) {
   )
   columns <- lapply(request$columns, function(column) {
     switch(column$kind,
-      category = factor(column$values, seq(0L, max(column$values, 0L)), sprintf("l%d_", 1:(max(column$values, 0L) + 1L))),
+      category = labelled(column$values + 1L),
       logical = as.logical(column$values),
       column$values
     )
@@ -155,6 +157,12 @@ formula_scope <- function(request) {
   scope <- list2env(c(columns, functions), parent = baseenv())
   scope$numeric_columns <- names(Filter(function(column) column$kind == "number", request$columns))
   scope
+}
+
+# Code 0 is missing.
+labelled <- function(codes) {
+  present <- sort(unique(codes[codes > 0L]))
+  factor(codes, present, sprintf("l%d_", present))
 }
 
 # A factor of exact values, which factor() would round to 15 digits. Its levels are their hexadecimal spellings.

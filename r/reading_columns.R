@@ -4,7 +4,8 @@
 read_columns <- function(terms, variables, rows, reader, absorbed) {
   intercept <- absorbed || attr(terms, "intercept") == 1
   by_term <- variables_by_term(terms)
-  values <- lapply(setNames(nm = unique(unlist(by_term))), function(name) on_rows(variable_value(name, variables), rows))
+  used <- setNames(nm = unique(unlist(by_term)))
+  values <- lapply(used, function(name) on_rows(variable_value(name, variables), rows))
   design <- if (reader == "fixest" && suits_fixest(values, by_term)) {
     of_numbers <- vapply(variables$calls[names(values)], is_of_numbers, TRUE, variables$scope$numeric_columns)
     fixest_columns(values, of_numbers, by_term, intercept, length(rows))

@@ -89,13 +89,20 @@ def test_matches_fixest(fixest, at, engine):
     options = OPTIONS.get(vcov, {"vcov": vcov})
     fit = getattr(pp, estimator)(formula, as_panel(DATA), weights=weights, engine=engine, **options)
     assert fit.verification.ok
-    assert list(fit.coef.index) == fixest[f"names{at}"]
+    # The order is fixest's, except that TRUE comes before FALSE.
+    names = fixest[f"names{at}"]
+    assert sorted(fit.coef.index) == sorted(names)
+    assert list(fit.coef.index.str.replace("FALSE", "TRUE")) == [n.replace("FALSE", "TRUE") for n in names]
     assert fit.nobs == fixest[f"n{at}"].item()
-    table = fit.tidy()[["estimate", "std_error", "statistic", "p_value"]].to_numpy()
+    table = (
+        fit.tidy().set_index("term").loc[names, ["estimate", "std_error", "statistic", "p_value"]].to_numpy()
+    )
     np.testing.assert_allclose(table[:, 0], fixest[f"table{at}"][:, 0], rtol=1e-6)
     # fixest's Poisson covariance uses the weights of its last iteration but one.
     rtol = 1e-6 if estimator == "feols" else 1e-5
-    np.testing.assert_allclose(fit.vcov, fixest[f"vcov{at}"], atol=rtol * np.diag(fit.vcov).min(), rtol=rtol)
+    np.testing.assert_allclose(
+        fit.vcov.loc[names, names], fixest[f"vcov{at}"], atol=rtol * np.diag(fit.vcov).min(), rtol=rtol
+    )
     np.testing.assert_allclose(np.log(table[:, 3]), np.log(fixest[f"table{at}"][:, 3]), rtol=rtol, atol=rtol)
     r2, adjusted, within, pseudo = fixest[f"r2{at}"]
     if estimator == "fepois":
