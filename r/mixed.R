@@ -3,7 +3,8 @@
 # A point is a list of `coef` (on the basis; none for the Gaussian family, where lme4 profiles them out),
 # `factors` (lower triangles, one for each term) and `log_size` (none outside the negative binomial).
 
-# `start` is NULL, or the columns, coef, factors and size to begin at. Where that leads nowhere, R starts afresh.
+# `start` is NULL, or the columns, coef, factors and size to begin at. Without one, or where it leads nowhere, R
+# begins at lme4's own fit.
 fit_mixed <- function(model, request, start, limits) {
   need_package("lme4")
   sample <- glm_sample(model, request$family, whole = TRUE)
@@ -12,10 +13,17 @@ fit_mixed <- function(model, request, start, limits) {
   refuse_unidentified_terms(terms, problem, request$family)
   # Warnings come from trial points that the search then rejects. Only its end is judged.
   solve_from <- function(point) suppressWarnings(solve_mixed(problem, terms, request, point, limits))
+  or_null <- function(attempt) tryCatch(attempt, error = function(condition) NULL)
   point <- given_point(start, problem, terms, request$family)
-  found <- if (length(point)) tryCatch(solve_from(point), error = function(condition) NULL)
+  found <- if (length(point)) or_null(solve_from(point))
+  unaided <- -Inf
   if (is.null(found)) {
-    found <- tryCatch(solve_from(own_point(problem, terms, request$family)), error = explain_lme4_failure)
+    point <- or_null(suppressWarnings(lme4_point(problem, terms, request)))
+    found <- if (length(point)) or_null(solve_from(point))
+    if (length(found)) unaided <- -found$criterion$evaluate(if (length(point$coef)) found$point else point)$value
+  }
+  if (is.null(found)) {
+    found <- tryCatch(solve_from(pooled_point(problem, terms, request$family)), error = explain_lme4_failure)
   }
   if (is.null(found)) {
     refuse(
@@ -23,7 +31,7 @@ fit_mixed <- function(model, request, start, limits) {
       "outcome varies within groups beyond what the regressors explain."
     )
   }
-  describe_mixed(problem, terms, request, found, limits)
+  c(describe_mixed(problem, terms, request, found, limits), list(unaided_loglik = unaided))
 }
 
 explain_lme4_failure <- function(condition) {
@@ -45,7 +53,7 @@ mixed_terms <- function(sample, limits) {
   }
   Map(function(block, design) {
     label <- paste(variable_name(block$grouping), collapse = ":")
-    term <- c(standard_basis(design), list(label = label, groups = sample_groups(sample, block$grouping)))
+    term <- c(standard_basis(design), list(design = design, label = label, groups = sample_groups(sample, block$grouping)))
     if (max(term$groups) < 2) {
       refuse("EstimationError", "A random effect needs two groups or more, and ", label, " has one. Remove the term.")
     }
@@ -85,12 +93,39 @@ given_point <- function(start, problem, terms, family) {
   }
   list(
     coef = if (family != "gaussian") drop(backsolve(problem$transform, start$coef)),
-    factors = Map(function(term, factor) lower_triangle(backsolve(term$transform, factor)), terms, start$factors),
+    factors = Map(factor_on_basis, terms, start$factors),
     log_size = if (family == "negative_binomial" && is.finite(start$size)) log(start$size)
   )
 }
 
-own_point <- function(problem, terms, family) {
+# Where lmer, or glmer with nAGQ = 0, stops from its own start. The random effects keep the user's columns, since
+# that start depends on them. The negative binomial begins as Poisson.
+lme4_point <- function(problem, terms, request) {
+  frame <- lme4_frame(terms, problem$outcome, "design")
+  frame$x <- problem$basis
+  frame$known <- problem$offset
+  frame$trials <- problem$weights
+  formula <- reformulate(c("0", "x", "offset(known)", sprintf("(%s)", lme4_bars(terms))), "y")
+  # The basis has full rank, and the derivatives are taken later.
+  unchecked <- list(calc.derivs = FALSE, check.rankX = "ignore", check.scaleX = "ignore")
+  fit <- if (request$family == "gaussian") {
+    lme4::lmer(formula, frame, REML = request$reml, control = do.call(lme4::lmerControl, unchecked))
+  } else {
+    family <- if (request$family == "binomial") binomial() else poisson()
+    lme4::glmer(formula, frame, family, do.call(lme4::glmerControl, unchecked), nAGQ = 0, weights = trials)
+  }
+  factors <- lme4::getME(fit, "Tlist")[match(paste0("g", seq_along(terms)), names(lme4::getME(fit, "cnms")))]
+  list(
+    coef = if (request$family != "gaussian") unname(lme4::fixef(fit)),
+    factors = Map(factor_on_basis, terms, factors)
+  )
+}
+
+factor_on_basis <- function(term, factor) {
+  lower_triangle(backsolve(term$transform, factor))
+}
+
+pooled_point <- function(problem, terms, family) {
   pooled <- if (family == "binomial") quasibinomial() else quasipoisson()
   list(
     coef = if (family != "gaussian") unname(pooled_glm(problem, pooled)),
@@ -100,27 +135,25 @@ own_point <- function(problem, terms, family) {
 
 # The optimum with its criterion, or NULL.
 solve_mixed <- function(problem, terms, request, point, limits) {
-  optimise <- function(family, from) {
-    build <- if (family == "gaussian") lmer_criterion else glmer_criterion
-    mixed_newton(build(problem, terms, modifyList(request, list(family = family))), from)
+  if (request$family == "gaussian") {
+    return(mixed_newton(lmer_criterion(problem, terms, request), point))
   }
+  polish <- function(criterion, from) mixed_newton(criterion, approach_optimum(criterion, from))
+  criterion <- glmer_criterion(problem, terms, request)
   if (request$family != "negative_binomial" || length(point$log_size)) {
-    return(optimise(request$family, point))
+    return(polish(criterion, point))
   }
   # The size is infinite, and the model is the Poisson one, unless a little overdispersion fits better.
-  found <- optimise("poisson", point)
-  if (is.null(found)) {
-    return(NULL)
-  }
-  dispersed <- glmer_criterion(problem, terms, request)
-  value_at <- function(log_size) dispersed$evaluate(c(found$point, list(log_size = log_size)))$value
+  poisson <- glmer_criterion(problem, terms, modifyList(request, list(family = "poisson")))
+  point <- approach_optimum(poisson, point)
+  value_at <- function(log_size) criterion$evaluate(c(point, list(log_size = log_size)))$value
   value_or_inf <- function(log_size) tryCatch(value_at(log_size), error = function(condition) Inf)
   largest <- log(limits$size * max(1, mean(problem$outcome)))
-  if (!(value_at(largest) < found$criterion$evaluate(found$point)$value)) {
-    return(found)
+  if (!(value_at(largest) < poisson$evaluate(point)$value)) {
+    return(mixed_newton(poisson, point))
   }
   candidates <- seq(largest, -1, by = -2)
-  mixed_newton(dispersed, c(found$point, list(log_size = candidates[which.min(vapply(candidates, value_or_inf, 1))])))
+  polish(criterion, c(point, list(log_size = candidates[which.min(vapply(candidates, value_or_inf, 1))])))
 }
 
 describe_mixed <- function(problem, terms, request, found, limits) {

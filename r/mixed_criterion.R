@@ -3,18 +3,27 @@
 # A criterion has `evaluate(point)`, minus the log-likelihood with all constants; `directions(point)`, changes of
 # the coefficients of about one standard error each; and `state(point)`, what the last evaluation left.
 
-# The frame and formula that lme4 gets. It may reorder the terms, and `order` says how.
-lme4_structure <- function(problem, terms, outcome) {
+# The outcome, and each term's groups and `columns`: its "basis" or its "design".
+lme4_frame <- function(terms, outcome, columns) {
   frame <- data.frame(y = outcome)
   for (at in seq_along(terms)) {
-    frame[[paste0("z", at)]] <- terms[[at]]$basis
+    frame[[paste0("z", at)]] <- terms[[at]][[columns]]
     groups <- terms[[at]]$groups
     frame[[paste0("g", at)]] <- structure(groups, levels = as.character(seq_len(max(groups))), class = "factor")
   }
-  bars <- lapply(sprintf("0 + z%d | g%d", seq_along(terms), seq_along(terms)), str2lang)
+  frame
+}
+
+lme4_bars <- function(terms) {
+  sprintf("0 + z%d | g%d", seq_along(terms), seq_along(terms))
+}
+
+# What lme4's modular interface gets. It may reorder the terms, and `order` says how.
+lme4_structure <- function(problem, terms, outcome) {
+  frame <- lme4_frame(terms, outcome, "basis")
   frame[["(weights)"]] <- problem$weights
   attr(frame, "terms") <- stats::terms(y ~ 1)
-  random <- reformulas::mkReTrms(bars, frame)
+  random <- reformulas::mkReTrms(lapply(lme4_bars(terms), str2lang), frame)
   list(frame = frame, random = random, order = as.integer(sub("g", "", names(random$cnms))))
 }
 

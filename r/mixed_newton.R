@@ -80,6 +80,27 @@ is_flat <- function(covariance) {
   max(diag(covariance)) > 300^2 || min(eigen(cov2cor(covariance), symmetric = TRUE)$values) < 2e-4
 }
 
+# Quasi-Newton steps to the nearest optimum, which spare Newton's method most of its costly Hessians.
+approach_optimum <- function(criterion, point) {
+  centre <- criterion$evaluate(point)
+  directions <- criterion$directions(point)
+  # In these units, as along the directions, one is about a standard error.
+  groups <- unlist(lapply(criterion$terms, function(term) rep(max(term$groups), choose(ncol(term$basis) + 1, 2))))
+  scales <- variance_scales(criterion, point) / sqrt(c(groups, rep(max(groups), length(point$log_size))))
+  at <- function(change) criterion$evaluate(move_point(point, change, directions, scales))
+  rise <- function(change) tryCatch(at(change)$value - centre$value, error = function(condition) Inf)
+  axes <- diag(ncol(directions) + length(scales))
+  slopes <- function(change) {
+    known <- if (length(centre$gradient)) drop(crossprod(directions, at(change)$gradient))
+    rest <- axes[, seq_len(ncol(axes)) > length(known), drop = FALSE]
+    c(known, apply(0.005 * rest, 2, function(step) (rise(change + step) - rise(change - step)) / 0.01))
+  }
+  # The 1 makes the relative tolerance an absolute one where the start is already near.
+  control <- list(iter.max = 40, rel.tol = 1e-9)
+  found <- nlminb(numeric(ncol(axes)), function(change) rise(change) - 1, slopes, control = control)
+  move_point(point, found$par, directions, scales)
+}
+
 # NULL where it does not converge.
 mixed_newton <- function(criterion, point) {
   for (iteration in 1:80) {

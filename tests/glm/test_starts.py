@@ -7,7 +7,7 @@ import panelproof as pp
 from glm.simulated import simulate
 from panelproof.engines.r import glm as in_r
 from panelproof.errors import VerificationWarning
-from panelproof.inference import glmm
+from panelproof.inference import mixed_engines
 from panelproof.results.glm import MixedRequest
 from panelproof.verify.glm import compare_mixed
 
@@ -53,7 +53,7 @@ def test_r_finds_the_size_for_itself(size):
 @pytest.mark.parametrize("engine", ["r", "python"])
 def test_a_faulty_python_engine_fails_the_check(monkeypatch, engine):
     right = pp.glmm(MODELS[0][0], FRAME, family="poisson")
-    monkeypatch.setattr(glmm, "fit_mixed", lambda *_: spoil(right.estimate, 0.002, 1))
+    monkeypatch.setattr(mixed_engines, "fit_mixed", lambda *_: spoil(right.estimate, 0.002, 1))
     with pytest.warns(VerificationWarning, match="disagrees on coefficients"):
         fit = pp.glmm(MODELS[0][0], FRAME, family="poisson", engine=engine)
     assert np.allclose(fit.coef, right.coef, rtol=1e-6) == (engine == "r")
@@ -61,7 +61,7 @@ def test_a_faulty_python_engine_fails_the_check(monkeypatch, engine):
 
 def test_r_fits_alone_where_the_python_engine_fails(monkeypatch):
     right = pp.glmm(MODELS[0][0], FRAME, family="poisson", nagq=25)
-    monkeypatch.setattr(glmm, "fit_mixed", lambda *_: 1 / 0)
+    monkeypatch.setattr(mixed_engines, "fit_mixed", lambda *_: 1 / 0)
     with pytest.warns(VerificationWarning, match="not verified"):
         fit = pp.glmm(MODELS[0][0], FRAME, family="poisson", nagq=25)
     np.testing.assert_allclose(fit.coef, right.coef, rtol=1e-6)

@@ -31,7 +31,7 @@ def check_engine(engine: str, verify: bool) -> str:
     return check_choice("engine", engine, ENGINE_NAMES)
 
 
-class _Once(Generic[Answer]):
+class Once(Generic[Answer]):
     """A call that may be started early, and keeps its answer or its error until asked."""
 
     def __init__(self, call: Callable[[], Answer]) -> None:
@@ -49,6 +49,10 @@ class _Once(Generic[Answer]):
     def answer_if_any(self) -> Answer | None:
         self.run()
         return self._answers[0] if self._answers else None
+
+    def error_if_any(self) -> Exception | None:
+        self.run()
+        return self._error
 
     def result(self) -> Answer:
         self.run()
@@ -71,7 +75,7 @@ def run_checked(
     if not verify:
         answer = in_r() if engine == "r" else in_python()
         return Checked(answer, None, Verification(checker, reason="verify=False"))
-    runs = {"r": _Once(in_r), "python": _Once(in_python)}
+    runs = {"r": Once(in_r), "python": Once(in_python)}
     if engine == "r":
         with client.while_waiting(runs["python"].run):
             runs["r"].run()
@@ -104,6 +108,6 @@ def run_from_start(
 ) -> Checked[Answer]:
     """As `run_checked`, but R begins at the Python engine's answer, or on its own where there is none."""
     begin_long_work()
-    python = _Once(in_python)
+    python = Once(in_python)
     start = python.answer_if_any()
     return run_checked(engine, verify, in_r=lambda: in_r(start), in_python=python.result, compare=compare)

@@ -1,18 +1,15 @@
 """Linear and generalised linear mixed models: effects for a given subject."""
 
 import numbers
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from panelproof.engines.python.mixed.fitting import fit_mixed
-from panelproof.engines.r import glm as in_r
 from panelproof.errors import FormulaError, OptionError, listing, warn
 from panelproof.formula.binding import bind, check_parts
 from panelproof.formula.model import Model
 from panelproof.formula.spec import parse_formula
-from panelproof.inference.checking import check_engine, run_from_start
+from panelproof.inference.checking import check_engine
 from panelproof.inference.glm_fit import (
     FAMILY_NAMES,
     SelectedFormula,
@@ -21,18 +18,16 @@ from panelproof.inference.glm_fit import (
 )
 from panelproof.inference.glmm_fit import GlmmFit
 from panelproof.inference.linear_fit import warn_about_data
+from panelproof.inference.mixed_engines import run_mixed
+from panelproof.inference.mixed_maxima import describe_maxima, describe_unaided, has_rival_maximum
 from panelproof.progress import showing_time
 from panelproof.results.glm import (
     MAX_QUADRATURE_POINTS,
     MIXED_LINKS,
-    MixedEstimate,
     MixedRequest,
     has_one_intercept,
 )
-from panelproof.verify.glm import compare_mixed
 
-# For "auto" where the Python engine, which finds the number, has no answer.
-_POINTS_FOR_R_ALONE = 25
 # The ICC of a standard deviation of 7 on the logit scale.
 _ALL_BUT_SEPARATED = 0.94
 
@@ -78,28 +73,15 @@ def glmm(
         family, family == "gaussian" and (reml is None or bool(reml)), _points(nagq, family, model)
     )
 
-    def by_lme4(start: MixedEstimate | None) -> MixedEstimate:
-        points = request.nagq or (start.nagq if start else _POINTS_FOR_R_ALONE)
-        found = in_r.fit_mixed(model, request._replace(nagq=points), start)
-        return found._replace(
-            quadrature_shift=start.quadrature_shift if start else 0 if request.nagq else np.nan
-        )
-
     with showing_time("Fitting the mixed model"):
-        checked = run_from_start(
-            engine,
-            verify,
-            in_r=by_lme4,
-            in_python=partial(fit_mixed, model, request),
-            compare=partial(compare_mixed, model),
-        )
+        checked = run_mixed(model, request, engine, verify)
     is_linear = family == "gaussian"
     fit = GlmmFit(
         estimator="glmm",
         title="Linear mixed model"
         if is_linear
         else f"{FAMILY_NAMES[family]} mixed model, {MIXED_LINKS[family]} link",
-        **common_fields(model, checked, engine, "lme4", np.inf),
+        **common_fields(model, checked, engine, _credit(family), np.inf),
         covariance="model-based, "
         + ("by generalised least squares" if is_linear else "from the full Hessian"),
         family=family,
@@ -114,6 +96,11 @@ def glmm(
     warn_about_data(fit)
     _warn_about_optimum(fit)
     return fit
+
+
+def _credit(family: str) -> str:
+    own = "optimiser" if family == "gaussian" else "optimiser and standard errors"
+    return f"lme4's likelihood, with panelproof's own {own} in R"
 
 
 def _points(nagq: int | str, family: str, model: Model) -> int | None:
@@ -136,6 +123,8 @@ def _points(nagq: int | str, family: str, model: Model) -> int | None:
 
 
 def _warn_about_optimum(fit: GlmmFit) -> None:
+    if has_rival_maximum(fit):
+        warn(f"{describe_maxima(fit)} {describe_unaided(fit)}".strip())
     if fit.singular:
         terms = zip(fit.model.random_effects, fit.estimate.components, strict=True)
         groups = dict.fromkeys(block.grouping.label for block, component in terms if component.singular)

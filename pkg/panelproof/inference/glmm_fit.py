@@ -11,11 +11,12 @@ from scipy import special
 from panelproof.engines.python.sample import Sample
 from panelproof.errors import OptionError, UnsupportedError, check_choice, did_you_mean
 from panelproof.inference.glm_fit import GlmFit
+from panelproof.inference.mixed_maxima import describe_maxima, describe_unaided
 from panelproof.inference.mixed_prediction import predict_mixed
 from panelproof.inference.prediction import group_labels
 from panelproof.report.mixed import caterpillar
 from panelproof.results.distributions import critical_value
-from panelproof.results.glm import QUADRATURE_SETTLED, MixedEstimate, has_one_intercept
+from panelproof.results.glm import QUADRATURE_SETTLED, Maximum, MixedEstimate, has_one_intercept
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -78,6 +79,13 @@ class GlmmFit(GlmFit):
     def converged(self) -> bool:
         """False where nagq="auto" ran out of points. An optimiser that does not converge is an error."""
         return bool(self.estimate.quadrature_shift < QUADRATURE_SETTLED)
+
+    @property
+    def maxima(self) -> pd.DataFrame:
+        """The likelihood's local maxima, highest first: the coefficients at each, indexed by its `loglik`."""
+        found = [Maximum(self.loglik, self.estimate.coef), *self.estimate.lower_maxima]
+        index = pd.Index([maximum.loglik for maximum in found], name="loglik")
+        return pd.DataFrame([maximum.coef for maximum in found], index, self.coef.index)
 
     @property
     def re_sd(self) -> float | pd.Series:
@@ -231,6 +239,7 @@ class GlmmFit(GlmFit):
 
     def _summary_notes(self) -> list[str]:
         notes = super()._summary_notes()
+        notes += filter(None, (describe_maxima(self), describe_unaided(self)))
         can_be_overdispersed = self.family == "poisson" or self.model.failures is not None
         if can_be_overdispersed and self.overdispersion["p_value"] < 0.01:
             remedy = (

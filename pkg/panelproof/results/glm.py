@@ -29,6 +29,8 @@ QUADRATURE_LADDER = (5, 9, 15, 25, 41, 65, 99)
 QUADRATURE_SETTLED = 0.01
 # A negative binomial whose size is this many times its mean is as good as Poisson.
 POISSON_SIZE = 1e4
+# Log-likelihoods closer than this belong to one maximum.
+SAME_HEIGHT = 1e-5
 
 
 def has_one_intercept(model: Model) -> bool:
@@ -87,6 +89,13 @@ class Component(NamedTuple):
         return self.factor @ self.factor.T
 
 
+class Maximum(NamedTuple):
+    """A local maximum of a mixed model's likelihood."""
+
+    loglik: float
+    coef: np.ndarray
+
+
 class MixedEstimate(NamedTuple):
     design: Design
     coef: np.ndarray
@@ -100,6 +109,9 @@ class MixedEstimate(NamedTuple):
     iterations: int
     last_step: float  # the optimiser's, in standard errors
     quadrature_shift: float = 0.0  # what the last added points moved, in standard errors
+    lower_maxima: tuple[Maximum, ...] = ()  # highest first
+    # What lme4 reached from its own start: lmer as it stops, or glmer once polished. Minus infinity if it failed.
+    unaided_loglik: float | None = None
 
 
 class LassoPath(NamedTuple):

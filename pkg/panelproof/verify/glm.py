@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from panelproof.formula.model import Model
+from panelproof.formula.model import ColumnKey, Model
 from panelproof.results.glm import Component, Design, GeeEstimate, LassoPath, MixedEstimate
 from panelproof.results.verification import Check
 from panelproof.verify.checks import close, close_estimates, same, same_rows, same_terms
@@ -45,11 +45,20 @@ def compare_gee(model: Model, r: GeeEstimate, python: GeeEstimate) -> list[Check
     ]
 
 
+def _random_terms(estimate: MixedEstimate) -> list[tuple[list[ColumnKey], int]]:
+    return [(term.keys, len(term.modes)) for term in estimate.components]
+
+
+def have_same_layout(one: MixedEstimate, other: MixedEstimate) -> bool:
+    """Whether both have the same rows and terms, so that their likelihoods can be compared."""
+    same_columns = one.design.keys == other.design.keys and _random_terms(one) == _random_terms(other)
+    return same_columns and np.array_equal(one.design.used, other.design.used)
+
+
 def compare_mixed(model: Model, r: MixedEstimate, python: MixedEstimate) -> list[Check]:
-    shapes = [[(term.keys, len(term.modes)) for term in estimate.components] for estimate in (r, python)]
     checks = [
         *_compare_designs(model, r.design, python.design),
-        same("random-effect terms and groups", *shapes),
+        same("random-effect terms and groups", _random_terms(r), _random_terms(python)),
     ]
     if not all(check.ok for check in checks):
         return checks

@@ -60,7 +60,7 @@ def fit_gee(model: Model, request: GeeRequest, start: GeeEstimate | None) -> Gee
 
 
 def fit_mixed(model: Model, request: MixedRequest, start: MixedEstimate | None) -> MixedEstimate:
-    """The optimum of lme4's likelihood with `request.nagq` points. `start` only saves it iterations."""
+    """A maximum of lme4's likelihood with `request.nagq` points: by `start`, or by lmer's or glmer's own fit."""
     begin = start and {
         "columns": _names_in_r(start.design.keys),
         "coef": start.coef,
@@ -78,6 +78,7 @@ def fit_mixed(model: Model, request: MixedRequest, start: MixedEstimate | None) 
         vcov=reply["vcov"],
         components=components,
         **_scalars(reply, "sigma size loglik pearson nagq iterations last_step"),
+        unaided_loglik=None if start else reply["unaided_loglik"].item(),
     )
 
 

@@ -1,11 +1,11 @@
 """Newton's method with BFGS updates in between, ending on an exact Hessian."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from panelproof.engines.python.mixed.terms import Term
+from panelproof.engines.python.mixed.terms import Term, count_entries
 from panelproof.errors import EstimationError
 
 _MOST_ITERATIONS = 400
@@ -19,6 +19,7 @@ class Objective:
     """Minus a log-likelihood. Its first `n_fixed` parameters are coefficients."""
 
     n_fixed = 0
+    largest_log_size = np.inf  # past it, a negative binomial is as good as Poisson
     terms: Sequence[Term]
 
     def evaluate(self, params: np.ndarray) -> tuple[float, np.ndarray]:
@@ -84,11 +85,13 @@ def _positive_inverse(
     return (axes / np.maximum(np.abs(spectrum), 1e-10)) @ axes.T, axes[:, 0] if spectrum[0] < -1e-6 else None
 
 
-def _search(
+def shorten_step(
     objective: Objective, params: np.ndarray, step: np.ndarray, ceiling: float
 ) -> tuple[np.ndarray, float, np.ndarray] | None:
     """The step, halved until the value is under `ceiling`, with that value and gradient."""
-    reach = 1 + np.abs(params)
+    reach, p, count = 1 + np.abs(params), objective.n_fixed, count_entries(objective.terms)
+    # A longer move of a variance could leap over the nearest maximum.
+    reach[p : p + count] = 0.6 * objective.scales(params)[:count]
     step = step / max(1, np.abs(step / reach).max())
     for _ in range(25):
         value, gradient = objective.evaluate(params + step)
@@ -98,11 +101,17 @@ def _search(
     return None
 
 
-def minimise(objective: Objective, params: np.ndarray, inverse: np.ndarray | None = None) -> Optimum:
-    """`inverse` is a guess at the inverse Hessian, from a neighbouring problem."""
+def minimise(
+    objective: Objective,
+    params: np.ndarray,
+    inverse: np.ndarray | None,
+    watch: Callable[[np.ndarray, float], None],
+) -> Optimum:
+    """`inverse` is a guess at the inverse Hessian. `watch` sees each point and its value, and may raise."""
     value, gradient = objective.evaluate(params)
     age, exact = 1, False
     for iteration in range(1, _MOST_ITERATIONS + 1):
+        watch(params, value)
         if inverse is None:
             if any(term.width > 1 for term in objective.terms):
                 params = objective.realign(params)
@@ -112,7 +121,7 @@ def minimise(objective: Objective, params: np.ndarray, inverse: np.ndarray | Non
         step = -inverse @ gradient
         size = float(np.sqrt(abs(step @ gradient)))
         if age == 0 and exact and size < _SETTLED:
-            found = None if downhill is None else _search(objective, params, downhill, value - 1e-8)
+            found = None if downhill is None else shorten_step(objective, params, downhill, value - 1e-8)
             if found is None:
                 return Optimum(params + step, value, hessian, inverse, iteration, size)
         elif size < _CLOSE:
@@ -120,7 +129,7 @@ def minimise(objective: Objective, params: np.ndarray, inverse: np.ndarray | Non
             continue
         else:
             # The gradient still guides a step whose gain is lost in the value's rounding.
-            found = _search(objective, params, step, value + (1e-4 if size < 1e-2 else 0))
+            found = shorten_step(objective, params, step, value + (1e-4 if size < 1e-2 else 0))
         if found is None:
             if age == 0 and exact:
                 break

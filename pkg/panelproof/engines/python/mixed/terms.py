@@ -70,6 +70,11 @@ def refuse_unidentified(terms: Sequence[Term], problem: Problem, family: str) ->
                 )
 
 
+def count_entries(terms: Sequence[Term]) -> int:
+    """Of all the factors' lower triangles."""
+    return sum(term.width * (term.width + 1) // 2 for term in terms)
+
+
 def pack(factors: Sequence[np.ndarray]) -> np.ndarray:
     return np.concatenate([factor[np.tri(len(factor), dtype=bool)] for factor in factors])
 
