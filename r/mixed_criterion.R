@@ -14,8 +14,10 @@ lme4_frame <- function(terms, outcome, columns) {
   frame
 }
 
+# lmer takes its start from the groups' means, but only where intercepts are written as 1.
 lme4_bars <- function(terms) {
-  sprintf("0 + z%d | g%d", seq_along(terms), seq_along(terms))
+  is_intercept <- vapply(terms, function(term) identical(term$columns, "(Intercept)"), TRUE)
+  paste0(ifelse(is_intercept, "1", paste0("0 + z", seq_along(terms))), " | g", seq_along(terms))
 }
 
 # What lme4's modular interface gets. It may reorder the terms, and `order` says how.

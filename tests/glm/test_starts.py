@@ -1,4 +1,4 @@
-"""lme4 begins at the Python engine's solution, and must still be able to disagree with it."""
+"""The Python engine's solution is lme4's second start, and R must still be able to disagree with it."""
 
 import numpy as np
 import pytest

@@ -153,7 +153,7 @@ def _mixed(fit: Any, v: Variables) -> Facts:
     gaussian = fit.family == "gaussian"
     return facts | {
         "blocks": blocks,
-        "correlated": any(len(block["sds"]) > 1 for block in blocks),
+        "two_starts": any(len(block["sds"]) > 1 for block in blocks) or len(fit.maxima) > 1,
         "awkward": facts["awkward"] or not gaussian,
         "has_size": fit.family == "negative_binomial" and np.isfinite(fit.size),
         # lme4 finds the optimum without derivatives, and glmer's errors by differences.

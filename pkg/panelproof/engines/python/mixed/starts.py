@@ -48,7 +48,7 @@ def find_starts(objective: Objective, usual: np.ndarray, family: str) -> Iterato
 
 def lower_triangle(factor: np.ndarray) -> np.ndarray:
     """The triangular factor of the same covariance."""
-    return np.linalg.qr(factor.T, mode="r").T
+    return linalg.qr(factor.T, mode="r")[0].T
 
 
 def _small(objective: Objective, params: np.ndarray) -> np.ndarray:

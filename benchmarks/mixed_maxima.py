@@ -1,0 +1,57 @@
+"""Whether glmm finds the highest maximum, against lme4 on a grid and called plainly. Usage: mixed_maxima.py [FITS]"""
+
+import sys
+import warnings
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+import numpy as np
+import pandas as pd
+
+import panelproof as pp
+from glm.rival_maxima import LME4_ERROR, draw_trial, lme4_logliks
+from panelproof.errors import EstimationError
+
+BATCH = 50
+
+
+def judge(trial, plain, grid):
+    best = np.fmax(plain, grid)
+    try:
+        fit = pp.glmm(trial.formula, trial.frame, **trial.options)
+        alone = pp.glmm(trial.formula, trial.frame, **trial.options, engine="python", verify=False)
+    except EstimationError:
+        return {"refused": True}
+    return {
+        "verified": fit.verification.ok,
+        "not verified": not fit.verification.ok,
+        "several maxima": len(fit.maxima) > 1,
+        "plain lme4 lower": plain < fit.loglik - 0.1,
+        "default lower": fit.loglik < best - LME4_ERROR,
+        "Python alone lower": alone.loglik < max(best, fit.loglik) - LME4_ERROR,
+    }
+
+
+def sweep(count):
+    rows = []
+    for first in range(0, count, BATCH):
+        seeds = range(first, min(first + BATCH, count))
+        trials = [draw_trial(seed) for seed in seeds]
+        for seed, trial, references in zip(seeds, trials, lme4_logliks(trials), strict=True):
+            verdict = judge(trial, *references)
+            faults = ("refused", "not verified", "default lower", "Python alone lower")
+            if found := [fault for fault in faults if verdict.get(fault)]:
+                print(
+                    f"{seed}: {trial.family}, {trial.formula}, {trial.source}: {', '.join(found)}", flush=True
+                )
+            rows.append({"family": trial.family, "fits": 1, "real": trial.source != "simulated"} | verdict)
+        print(f"{len(rows)} of {count}", file=sys.stderr, flush=True)
+    return pd.DataFrame(rows).set_index("family").astype(float).groupby("family").sum().astype(int)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", pp.PanelproofWarning)
+    table = sweep(int(sys.argv[1]) if sys.argv[1:] else 1000)
+    print(table.to_string())
+    sys.exit(bool(table[["default lower", "Python alone lower"]].any(axis=None)))
