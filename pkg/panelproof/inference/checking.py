@@ -96,18 +96,3 @@ def run_checked(
     if not verification.ok:
         warn(f"Verification {verification}. Do not rely on this result.", DisagreementWarning)
     return Checked(answer, other, verification)
-
-
-def run_from_start(
-    engine: str,
-    verify: bool,
-    *,
-    in_r: Callable[[Answer | None], Answer],
-    in_python: Callable[[], Answer],
-    compare: Callable[[Answer, Answer], Sequence[Check]],
-) -> Checked[Answer]:
-    """As `run_checked`, but R begins at the Python engine's answer, or on its own where there is none."""
-    begin_long_work()
-    python = Once(in_python)
-    start = python.answer_if_any()
-    return run_checked(engine, verify, in_r=lambda: in_r(start), in_python=python.result, compare=compare)
