@@ -44,7 +44,7 @@ def test_gee_conventions(make, reasons):
     audit = pp.audit(make())
     assert audit.ok, audit.explanation
     assert audit.reasons == reasons
-    assert audit.fit.provenance.implementation == "geepack"
+    assert audit.fit.provenance.implementation.startswith("geepack")
 
 
 def test_both_correlations_are_stated():

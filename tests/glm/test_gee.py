@@ -241,3 +241,21 @@ TWINS = pd.DataFrame({"id": [1, 1, 1, 2, 2, 2, 3, 4, 5, 6], "y": [9, 9.1, 9, -9,
 def test_refusals(formula, data, options, error, words, engine):
     with pytest.raises(error, match=words):
         pp.gee(formula, data, **options, engine=engine)
+
+
+def test_geepack_gets_a_start_only_where_it_fails_alone(monkeypatch):
+    frame, starts, real = simulate(3), [], in_r.fit_gee
+
+    def fit_gee(model, request, start):
+        starts.append(start)
+        if start is None and request.corstr == "exchangeable":
+            raise pp.errors.EstimationError("The GEE did not converge.")
+        return real(model, request, start)
+
+    monkeypatch.setattr(in_r, "fit_gee", fit_gee)
+    assert pp.gee("gaussian ~ x", frame, cluster="id").provenance.implementation == "geepack"
+    assert starts == [None]
+    helped = pp.gee("gaussian ~ x", frame, cluster="id", corstr="exchangeable", vcov="bias-corrected")
+    assert helped.verification.ok
+    assert "the Python engine's start" in helped.methods()
+    assert "Mancl and DeRouen's covariance by panelproof's R code" in helped.methods()

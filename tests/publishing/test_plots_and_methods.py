@@ -90,3 +90,12 @@ def test_a_posterior_has_no_stars_and_shows_that_it_did_not_converge():
     assert cells["Verification"] == "NOT CONVERGED"
     assert "2 chains of 50 draws" in post.methods() and "FAILED THE CONVERGENCE CHECKS" in post.methods()
     assert pp.coefplot(post).axes[0].get_xlabel() == "Estimate and 95% credible interval"
+
+
+@pytest.mark.parametrize(
+    ("vcov", "ours"), [("CR1", "small-sample"), ("CR2", "CR2"), ("DK", "Driscoll-Kraay")]
+)
+def test_our_own_r_code_is_not_credited_to_fixest(vcov, ours):
+    fit = pp.feols("log(gsp) ~ unemp | state", pp.datasets.load("produc"), vcov=vcov)
+    for text in (fit.summary(), fit.methods()):
+        assert re.search(f"fixest, with the {ours}[^.]* by panelproof's R code", " ".join(text.split()))

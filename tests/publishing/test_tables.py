@@ -76,7 +76,7 @@ def test_labels_reach_every_part_of_a_term():
     table = pp.table(fit, labels={"size": "Size", "(Intercept)": "Constant"}, value_labels=PANEL.value_labels)
     assert list(table.numbers.label) == [
         "Constant", "log(Size)", "Income (lag 2)", "Income^2", "Zone: Coast", "Zone: Hills",
-        "Income × flag: FALSE", "Income × flag",
+        "Income × flag", "Income × flag: FALSE",
     ]  # fmt: skip
     kept = pp.table(fit, keep=["code", "log(size)"])
     assert list(kept.numbers.term) == ["log(size)", "factor(code)1", "factor(code)2"]

@@ -13,11 +13,11 @@ from panelproof.engines.python.gee.equations import fit_gee
 from panelproof.engines.python.glm.families import invert_link
 from panelproof.engines.python.sample import Sample
 from panelproof.engines.r import glm as in_r
-from panelproof.errors import OptionError, UnsupportedError, check_choice, listing, warn
+from panelproof.errors import EstimationError, OptionError, UnsupportedError, check_choice, listing, warn
 from panelproof.formula.binding import bind, check_parts
 from panelproof.formula.model import Model, spell_level
 from panelproof.formula.spec import parse_formula
-from panelproof.inference.checking import check_engine, run_checked
+from panelproof.inference.checking import Once, check_engine, run_checked
 from panelproof.inference.glm_fit import (
     FAMILY_NAMES,
     GlmFit,
@@ -95,15 +95,24 @@ def _choose_vcov(vcov: str) -> str:
 
 
 def _fit(model: Model, request: GeeRequest, engine: str, verify: bool, after_selection: bool) -> "GeeFit":
+    in_python, credit = Once(partial(fit_gee, model, request)), "geepack"
+
+    def by_geepack() -> GeeEstimate:
+        nonlocal credit
+        try:
+            return in_r.fit_gee(model, request, None)
+        except EstimationError:
+            # Its plain steps can circle a solution, or take too long to reach it.
+            if (start := in_python.answer_if_any()) is None:
+                raise
+        credit += " from the Python engine's start, since it did not converge from its own"
+        return in_r.fit_gee(model, request, start)
+
     with showing_time("Fitting the GEE"):
         checked = run_checked(
-            engine,
-            verify,
-            in_r=partial(in_r.fit_gee, model, request, None),
-            in_python=partial(fit_gee, model, request),
-            compare=partial(compare_gee, model),
+            engine, verify, in_r=by_geepack, in_python=in_python.result, compare=partial(compare_gee, model)
         )
-    estimate, credit = checked.answer, "geepack"
+    estimate = checked.answer
     if request.vcov == "bias-corrected":
         credit += ", with Mancl and DeRouen's covariance by panelproof's R code"
     df = estimate.n_clusters - 1 if request.vcov == "bias-corrected" else np.inf
