@@ -24,11 +24,12 @@ from panelproof.predict.splits import Split, whole
 from panelproof.predict.task import Setup
 from panelproof.predict.units import profiles_of
 from panelproof.predict.variables import names_in, read_table, warn_of_copies
-from panelproof.progress import begin_long_work
+from panelproof.preparing import Prepared, in_two_steps
 
 DEFAULT_MODELS = ("persistence", "damped_trend", "ols", "boosting")
 
 
+@in_two_steps
 def compare(
     panel: Panel,
     target: str,
@@ -51,7 +52,7 @@ def compare(
     n_jobs: int = -1,
     checkpoint: str | os.PathLike[str] | None = None,
     client: Any = None,
-) -> Board:
+) -> Prepared[Board]:
     """Tune, fit and score several models on the same splits of a panel, without leakage.
 
     Args:
@@ -121,9 +122,6 @@ def compare(
         for fold in range(len(arm.folds))
         for name, entry in entries.items()
     ]
-    begin_long_work()
-    runner = Runner(Plan(arms), n_jobs, client, checkpoint)
-    outcomes = runner.run(jobs, "Comparing models")
     grid = panel.keys.grid
     about |= {
         "target": target,
@@ -139,8 +137,13 @@ def compare(
             **{name: version(name) for name in ("scikit-learn", "numpy")},
         },
     }
-    board = assemble(panel, runner, jobs, outcomes, described, about)
-    return replace(board, profiles=profiles_of(table, panel.keys.units), groups=kept)
+
+    def run() -> Board:
+        runner = Runner(Plan(arms), n_jobs, client, checkpoint)
+        board = assemble(panel, runner, jobs, runner.run(jobs, "Comparing models"), described, about)
+        return replace(board, profiles=profiles_of(table, panel.keys.units), groups=kept)
+
+    return run
 
 
 def _processes(n_jobs: Any) -> int:
