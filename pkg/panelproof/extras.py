@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from panelproof.errors import MissingExtraError
 
 EXTRAS = {
-    "deep": ("tensorflow", "keras", "keras_tuner"),
+    "deep": ("tensorflow", "keras"),
     "bayes": ("pymc", "arviz"),
     "explain": ("shap",),
     "dask": ("distributed",),
