@@ -104,7 +104,7 @@ lme4_point <- function(problem, terms, request) {
   frame <- lme4_frame(terms, problem$outcome, "design")
   frame$x <- problem$basis
   frame$known <- problem$offset
-  frame$trials <- problem$weights
+  trials <- problem$weights
   formula <- reformulate(c("0", "x", "offset(known)", sprintf("(%s)", lme4_bars(terms))), "y")
   # The basis has full rank, and the derivatives are taken later.
   unchecked <- list(calc.derivs = FALSE, check.rankX = "ignore", check.scaleX = "ignore")

@@ -23,8 +23,8 @@ from .predict.splits import UnitSplit as UnitSplit
 from .predict.splits import UnitTimeSplit as UnitTimeSplit
 from .predict.storage import load as load
 from .report.coefficients import coefplot as coefplot
-from .report.methods import methods as methods
 from .report.tables import table as table
+from .results.described import methods as methods
 from .subpackages import datasets as datasets
 from .subpackages import deep as deep
 

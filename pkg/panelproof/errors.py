@@ -1,6 +1,7 @@
 """The errors and warnings that panelproof raises, and the wording they share."""
 
 import difflib
+import re
 import sys
 import warnings
 from collections.abc import Collection, Iterable
@@ -75,6 +76,17 @@ def listing(items: Iterable[object], most: int = 8) -> str:
     quoted = [repr(str(item)) for item in items]
     rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
     return ", ".join(quoted[:most]) + rest
+
+
+def joined(items: Iterable[object]) -> str:
+    """a, b and c."""
+    *others, last = map(str, items)
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def one_line(text: object) -> str:
+    """Line breaks would split a row, and Word's format cannot hold control characters."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]+", " ", str(text))
 
 
 def counted(number: int, noun: str) -> str:

@@ -7,8 +7,8 @@ import pytest
 import panelproof as pp
 from panelproof.errors import OptionError
 from panelproof.figures import to_png
-from panelproof.report.references import WORKS
 from panelproof.results.linear import COVARIANCES
+from panelproof.results.references import WORKS
 from panelproof.results.verification import Check, Verification
 from support import need_extra
 from support.panels import as_panel, simulate

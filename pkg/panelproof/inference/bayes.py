@@ -8,19 +8,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from panelproof.engines.bayes.sampling import Settings, sample
+from panelproof.engines.bayes.sampling import Run, Settings, sample
 from panelproof.engines.bayes.scaling import Scaling
-from panelproof.errors import LimitError, OptionError, warn
+from panelproof.errors import LimitError, OptionError
 from panelproof.extras import require
 from panelproof.formula.binding import bind, check_parts
 from panelproof.formula.spec import parse_formula
-from panelproof.inference import posterior_convergence, posterior_modes
+from panelproof.inference import posterior_convergence
 from panelproof.inference.bayes_layout import Layout, check_separation, lay_out_model
 from panelproof.inference.bayes_priors import choose_priors
 from panelproof.inference.glm_fit import FAMILY_NAMES, SelectedFormula, choose_family
-from panelproof.inference.linear_fit import warn_about_data
 from panelproof.inference.posterior import Posterior, whole_number
-from panelproof.progress import begin_long_work
+from panelproof.preparing import Prepared, in_two_steps
 from panelproof.results.fit import coefficient_fields
 from panelproof.results.glm import MIXED_LINKS
 from panelproof.results.verification import Provenance, Verification
@@ -28,6 +27,7 @@ from panelproof.results.verification import Provenance, Verification
 MAX_STORED_VALUES = 5 * 10**8
 
 
+@in_two_steps
 def bayes(
     formula: str,
     data: Any,
@@ -41,7 +41,7 @@ def bayes(
     target_accept: float = 0.9,
     seed: int | None = None,
     n_jobs: int = -1,
-) -> Posterior:
+) -> Prepared[Posterior]:
     """The posterior of a mixed model, or of a regression without random effects.
 
     A high R-hat, a low effective sample size, divergences and a second mode are warnings.
@@ -79,8 +79,15 @@ def bayes(
     scaling = Scaling(problem)
     chosen, table = choose_priors(layout, scaling, priors)
     check_separation(layout, problem, table.index[table["source"] == "user"])
-    begin_long_work()
-    run = sample(scaling, chosen, settings, n_jobs)
+    after_selection = isinstance(formula, SelectedFormula)
+    return lambda: _posterior(
+        layout, sample(scaling, chosen, settings, n_jobs), settings, table, after_selection
+    )
+
+
+def _posterior(
+    layout: Layout, run: Run, settings: Settings, priors: pd.DataFrame, after_selection: bool
+) -> Posterior:
     parameters = layout.parameters(run.draws)
     diagnostics = posterior_convergence.diagnose(layout, run, parameters, settings.chains)
     model, design, coef = layout.model, layout.design, run.draws.coef
@@ -98,18 +105,16 @@ def bayes(
         family=layout.family,
         link=MIXED_LINKS[layout.family],
         verify=False,
-        after_selection=isinstance(formula, SelectedFormula),
+        after_selection=after_selection,
         layout=layout,
         settings=settings,
         run=run,
         draws=parameters,
-        priors=table,
+        priors=priors,
         diagnostics=diagnostics,
         problems=tuple(posterior_convergence.problems(diagnostics, run, parameters, settings)),
     )
-    warn_about_data(post)
-    for message in (*post.problems, *posterior_modes.notes(post)):
-        warn(message)
+    post.give_warnings()
     return post
 
 

@@ -3,25 +3,27 @@
 import numbers
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from panelproof.errors import LimitError, OptionError, UnsupportedError, check_choice, check_level
 from panelproof.inference.bootstrap_results import Bootstrap, Bootstraps
-from panelproof.inference.few_clusters import fewest_clusters
-from panelproof.inference.linear_fit import LinearFit
 from panelproof.results.bootstrap import VARIANTS, BootstrapRequest
 from panelproof.results.draws import WEIGHTS, Draws
+from panelproof.results.estimates import Estimates
 from panelproof.results.verification import Provenance
 from panelproof.verify.bootstrap import compare_bootstraps
+
+if TYPE_CHECKING:
+    from panelproof.inference.linear_fit import LinearFit
 
 MAX_REPS = 10**8
 
 
 def wild_bootstrap(
-    fit: LinearFit,
+    fit: "LinearFit",
     term: str | Sequence[str] | None = None,
     *,
     reps: int = 9999,
@@ -54,7 +56,7 @@ def wild_bootstrap(
         use_fwildclusterboot: False keeps the R engine from calling that package where it is installed.
     """
     _check_fit(fit)
-    grouping = fewest_clusters(fit)
+    grouping = fit.fewest_clusters()
     variant, weights, reps, seed = check_options(variant, weights, reps, seed, null, level)
     if variant != "11" and len(fit.model.clusters) > 1:
         raise OptionError(f'Variant {variant} is one-way. Use variant="11" with two-way clusters.')
@@ -104,7 +106,7 @@ def wild_bootstrap(
 
 
 def _check_fit(fit: object) -> None:
-    if not isinstance(fit, LinearFit) or fit.estimator == "fepois" or fit.model.endogenous:
+    if not (isinstance(fit, Estimates) and fit.can_bootstrap):
         raise UnsupportedError(
             "The wild cluster bootstrap is for feols and lsdv fits without instruments. "
             "With few clusters in other models, use a jackknife or bias-corrected covariance."

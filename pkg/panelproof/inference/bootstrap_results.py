@@ -2,29 +2,35 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from panelproof.errors import OptionError, did_you_mean
+from panelproof.errors import OptionError, PanelproofError, did_you_mean, joined
+from panelproof.results.described import Described, computing
 from panelproof.results.draws import Draws
+from panelproof.results.estimates import Estimates
+from panelproof.results.fit import Fit
+from panelproof.results.second_tests import SecondTest
 from panelproof.results.summary import Summarised, Summary, lay_out
-from panelproof.results.verification import Provenance, Verification
+from panelproof.results.verification import Verification
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_WEIGHTS = {
+    "rademacher": "Rademacher weights",
+    "webb": "six-point weights (Webb 2014)",
+    "mammen": "two-point weights (Mammen 1993)",
+}
+
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Bootstrap(Summarised):
+class Bootstrap(SecondTest):
     """The test of one restriction. `p_value` is the share of draws whose |t| exceeds the observed one."""
 
-    term: str
-    estimate: float
-    null: float
     std_error: float  # CR1, or CR3 in variants 13 and 33
-    p_value: float
     conf_int: tuple[float, float]
     level: float
     curve: pd.Series  # the p-value under each of a range of nulls
@@ -32,8 +38,6 @@ class Bootstrap(Summarised):
     variant: str
     draws: Draws
     cluster: str
-    verification: Verification
-    provenance: Provenance
 
     @property
     def statistic(self) -> float:
@@ -53,8 +57,46 @@ class Bootstrap(Summarised):
             else float(np.sqrt(self.p_value * (1 - self.p_value) / self.draws.count))
         )
 
+    @property
+    def resolution(self) -> float:
+        draws = self.draws
+        if draws.kind == "rademacher":  # flipping every sign gives the same |t|
+            return 1 / min(draws.count, 2 ** (draws.n_clusters - 1))
+        return 1 / draws.count
+
+    def table_note(self) -> str:
+        return (
+            f"p-values of the {'restricted' if self.impose_null else 'unrestricted'} wild cluster bootstrap by "
+            f"{self.cluster} (variant {self.variant}, {self.draws.count:,} draws of {self.draws.kind.title()} weights)"
+        )
+
+    def is_of(self, estimates: Estimates) -> bool:
+        if not isinstance(estimates, Fit) or self.cluster not in [
+            way.label for way in estimates.model.clusters
+        ]:
+            return False
+        try:
+            contrast = estimates.restrictions(
+                self.term if self.term in estimates.coef else f"{self.term} = 0"
+            )[0][0]
+        except PanelproofError:
+            return False
+        return bool(abs(contrast @ estimates.coef - self.estimate) <= 1e-5 * self.std_error)
+
+    def sentences(self) -> Iterator[str]:
+        return Bootstraps((self,)).sentences()
+
     def tidy(self) -> pd.DataFrame:
         return Bootstraps((self,)).tidy()
+
+    def as_table(self) -> pd.DataFrame:
+        return self.tidy()
+
+    def as_data(self) -> dict[str, Any]:
+        return Bootstraps((self,)).as_data()
+
+    def figures(self) -> list["Figure"]:
+        return Bootstraps((self,)).figures()
 
     def summary(self) -> Summary:
         return Bootstraps((self,)).summary()
@@ -65,7 +107,7 @@ class Bootstrap(Summarised):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Bootstraps(Summarised):
+class Bootstraps(Summarised, Described):
     """Separate tests of several restrictions, on the same draws. Index it by term."""
 
     results: tuple[Bootstrap, ...]
@@ -102,6 +144,41 @@ class Bootstraps(Summarised):
             rows, columns=["term", "estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high"]
         )
 
+    def as_table(self) -> pd.DataFrame:
+        return self.tidy()
+
+    def as_data(self) -> dict[str, Any]:
+        first = self.results[0]
+        return {
+            "terms": self.tidy(),
+            "draws": first.draws.count,
+            "seed": first.draws.seed,
+            "implementation": first.implementation,
+            "verification": self.verification.as_data(),
+        }
+
+    def figures(self) -> list["Figure"]:
+        return [self.plot()] if len(self.results[0].curve) else []
+
+    def sentences(self) -> Iterator[str]:
+        first = self.results[0]
+        draws = first.draws
+        nulls = joined(f"{test.term} = {test.null:g}" for test in self)
+        yield (
+            f"We tested {nulls} by the wild cluster bootstrap (Cameron et al. 2008), with the null "
+            f"{'imposed' if first.impose_null else 'not imposed'}, in variant {first.variant} (MacKinnon et al. 2023)."
+        )
+        which = (
+            f"all {draws.count:,} possible draws"
+            if draws.enumerated
+            else f"{draws.count:,} draws (seed {draws.seed})"
+        )
+        yield f"It used {which} of {_WEIGHTS[draws.kind]} for the {draws.n_clusters:,} clusters of {first.cluster}."
+        yield "A p-value is the share of draws whose absolute t statistic exceeds the observed one."
+        if len(first.curve):
+            yield f"The {100 * first.level:g}% interval holds the nulls that this test does not reject."
+        yield from computing(first.provenance, self.verification)
+
     def summary(self) -> Summary:
         first, table = self.results[0], self.tidy().set_index("term").dropna(axis=1, how="all")
         draws = first.draws
@@ -124,9 +201,9 @@ class Bootstraps(Summarised):
 
     def _notes(self) -> list[str]:
         draws, notes = self.results[0].draws, []
-        distinct = 2 ** min(draws.n_clusters - 1, 60) if draws.kind == "rademacher" else draws.count
-        step = 1 / min(distinct, draws.count)
+        step = self.results[0].resolution
         if draws.kind == "rademacher" and draws.n_clusters <= 12:
+            distinct = 2 ** (draws.n_clusters - 1)
             notes.append(
                 f"The p-value is coarse: {draws.n_clusters} clusters give only {distinct:,} distinct values of |t|, "
                 f'so it moves in steps of {1 / distinct:.2g}. weights="webb" makes it finer.'

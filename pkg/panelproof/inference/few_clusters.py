@@ -8,7 +8,7 @@ import pandas as pd
 
 from panelproof.engines.python.sample import Sample
 from panelproof.errors import EstimationError, LimitError, OptionError, UnsupportedError, listing
-from panelproof.formula.model import Grouping
+from panelproof.inference.bootstrap import wild_bootstrap
 from panelproof.inference.prediction import group_labels
 from panelproof.results.linear import Influence
 from panelproof.results.summary import Summarised, Summary, lay_out
@@ -25,15 +25,8 @@ FEW_CLUSTERS = 50
 FEW_EFFECTIVE_CLUSTERS = 25
 
 
-def fewest_clusters(fit: "LinearFit") -> Grouping:
-    """Of two ways, the one with fewer clusters."""
-    if not fit.model.clusters or not len(fit.coef):
-        raise OptionError("This needs a clustered fit with a regressor. Give cluster=, or pass a Panel.")
-    return fit.model.clusters[int(np.argmin(fit.details.n_clusters))]
-
-
 def effective_clusters(fit: "LinearFit") -> pd.Series:
-    fewest_clusters(fit)
+    fit.fewest_clusters()
     checked = fit.ask(
         lambda on: on.effective_clusters(), lambda r, python: [close("effective clusters", r, python)]
     )
@@ -48,7 +41,7 @@ def second_opinion(fit: "LinearFit") -> tuple[pd.DataFrame, list[str]]:
     effective = fit.effective_clusters
     if fit.n_clusters >= FEW_CLUSTERS and effective.min() >= FEW_EFFECTIVE_CLUSTERS:
         return columns, []
-    grouping = fewest_clusters(fit)
+    grouping = fit.fewest_clusters()
     columns["effective_clusters"] = effective
     note = f"Of {fit.n_clusters:,} clusters by {grouping.label}, "
     note += f"the effective number is as low as {effective.min():.1f}."
@@ -68,8 +61,6 @@ def second_opinion(fit: "LinearFit") -> tuple[pd.DataFrame, list[str]]:
 
 
 def _bootstrap_opinion(fit: "LinearFit", columns: pd.DataFrame, note: str) -> tuple[pd.DataFrame, list[str]]:
-    from panelproof.inference.bootstrap import wild_bootstrap
-
     try:
         columns["p_bootstrap"] = wild_bootstrap(fit, reps=999, conf_int=False).p_value
     except (UnsupportedError, LimitError, EstimationError) as error:
@@ -106,6 +97,12 @@ class ClusterInfluence(Summarised):
         title = f"Leaving out each of {len(self.estimates):,} clusters ({self.estimates.index.name})"
         return lay_out(title, self.table, {"Verification": str(self.verification)})
 
+    def as_table(self) -> pd.DataFrame:
+        return self.table
+
+    def figures(self) -> list["Figure"]:
+        return [self.plot()]
+
     def plot(self, terms: str | list[str] | None = None) -> "Figure":
         """The estimates without each cluster, for the given terms or the first six."""
         from panelproof.report.inference import plot_influence
@@ -119,7 +116,7 @@ class ClusterInfluence(Summarised):
 
 
 def influence(fit: "LinearFit") -> ClusterInfluence:
-    grouping, sample = fewest_clusters(fit), Sample(fit.model, fit.used)
+    grouping, sample = fit.fewest_clusters(), Sample(fit.model, fit.used)
     scale = np.maximum(fit.se.to_numpy(), 1e-3 * natural_errors(fit.estimate))
 
     def compare(r: Influence, python: Influence) -> list[Check]:

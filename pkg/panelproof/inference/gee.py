@@ -1,5 +1,6 @@
 """Generalised estimating equations: effects on the population's mean."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,8 +14,9 @@ from panelproof.engines.python.gee.equations import fit_gee
 from panelproof.engines.python.glm.families import invert_link
 from panelproof.engines.python.sample import Sample
 from panelproof.engines.r import glm as in_r
-from panelproof.errors import EstimationError, OptionError, UnsupportedError, check_choice, listing, warn
+from panelproof.errors import EstimationError, OptionError, UnsupportedError, check_choice
 from panelproof.formula.binding import bind, check_parts
+from panelproof.formula.labels import Labeller
 from panelproof.formula.model import Model, spell_level
 from panelproof.formula.spec import parse_formula
 from panelproof.inference.checking import Once, check_engine, run_checked
@@ -25,9 +27,10 @@ from panelproof.inference.glm_fit import (
     choose_family,
     common_fields,
 )
-from panelproof.inference.linear_fit import warn_about_data
 from panelproof.inference.prediction import NewRows
+from panelproof.preparing import Prepared, in_two_steps
 from panelproof.progress import showing_time
+from panelproof.results.cautions import Caution
 from panelproof.results.glm import CORRELATIONS, GEE_COVARIANCES, GEE_LINKS, GeeEstimate, GeeRequest
 from panelproof.verify.glm import compare_gee
 
@@ -38,8 +41,14 @@ _IN_WORDS = {
     "bias-corrected": "robust (sandwich), clustered by {}; Mancl and DeRouen's bias correction",
     "model": "model-based, valid only if the variance and the correlation within {} are right",
 }
+_IN_A_SENTENCE = {
+    "robust": "are robust (sandwich), with no small-sample correction",
+    "bias-corrected": "are robust (sandwich), with a bias correction (Mancl and DeRouen 2001)",
+    "model": "are model-based, so they assume that the working correlation is right",
+}
 
 
+@in_two_steps
 def gee(
     formula: str,
     data: Any,
@@ -53,7 +62,7 @@ def gee(
     vcov: str = "robust",
     engine: str = "r",
     verify: bool = True,
-) -> "GeeFit":
+) -> Prepared["GeeFit"]:
     """Generalised estimating equations, by geepack.
 
     Args:
@@ -85,9 +94,7 @@ def gee(
     )
     if len(model.clusters) != 1:
         raise OptionError("GEE takes one column as cluster=.")
-    fit = _fit(model, request, engine, verify, isinstance(formula, SelectedFormula))
-    warn_about_data(fit)
-    return fit
+    return partial(_fit, model, request, engine, verify, isinstance(formula, SelectedFormula))
 
 
 def _choose_vcov(vcov: str) -> str:
@@ -129,12 +136,7 @@ def _fit(model: Model, request: GeeRequest, engine: str, verify: bool, after_sel
         after_selection=after_selection,
         estimate=estimate,
     )
-    vanishing = fit.coef.index[~(np.diag(estimate.vcov) > 1e-10 * estimate.model_variances)]
-    if len(vanishing) and request.vcov != "model":
-        warn(
-            f"The standard error of {listing(vanishing)} is zero but for rounding, so its test means nothing. "
-            "Clusters have parameters of their own."
-        )
+    fit.give_warnings()
     return fit
 
 
@@ -161,8 +163,16 @@ class GeeFit(GlmFit):
     estimate: GeeEstimate
 
     @property
-    def n_clusters(self) -> int:
-        return self.estimate.n_clusters
+    def cluster_counts(self) -> tuple[int, ...]:
+        return (self.estimate.n_clusters,)
+
+    @property
+    def short_name(self) -> str:
+        return "GEE"
+
+    @property
+    def interval_kind(self) -> str:
+        return "model-based" if self.vcov_kind == "model" else "robust"
 
     @property
     def scale(self) -> float:
@@ -245,16 +255,46 @@ class GeeFit(GlmFit):
             correlation += f", alpha {low:.4f}" + (f" to {high:.4f}" if high > low else "")
         if self.corstr == "ar1":
             correlation += f" at one step ({self.model.source.grid})"
-        return {
+        return super()._summary_facts() | {
             "Clusters": f"{self.n_clusters:,}, of up to {self.estimate.largest_cluster:,} rows",
             "Correlation": correlation,
             "Fit": ", ".join(f"{name} {value:.6g}" for name, value in self.statistics().items()),
         }
 
-    def _summary_notes(self) -> list[str]:
-        notes = super()._summary_notes()
-        if self.n_clusters < _FEW_CLUSTERS and self.vcov_kind == "robust":
-            notes.append(
+    def _cautions(self) -> Iterator[Caution]:
+        yield from super()._cautions()
+        estimate = self.estimate
+        vanishing = self.coef.index[~(np.diag(estimate.vcov) > 1e-10 * estimate.model_variances)]
+        if len(vanishing) and self.vcov_kind != "model":
+            yield Caution(
+                "The standard error of {terms} is zero but for rounding, so its test means nothing. "
+                "Clusters have parameters of their own.",
+                tuple(vanishing),
+                is_warned=True,
+            )
+        if estimate.n_clusters < _FEW_CLUSTERS and self.vcov_kind == "robust":
+            yield Caution(
                 f"With {self.n_clusters} clusters, robust errors tend to be too small. Use vcov='bias-corrected'."
             )
-        return notes
+
+    def table_notes(self) -> dict[str, str]:
+        return super().table_notes() | {"Working correlation": self.corstr}
+
+    def _covariance_name(self) -> str:
+        return self.vcov_kind
+
+    def _method_name(self) -> str:
+        return self._in_family("generalised estimating equations (Liang and Zeger 1986)")
+
+    def _inference_sentences(self) -> Iterator[str]:
+        alpha, cluster = self.estimate.alpha.sum(), Labeller(self.model).grouping(self.model.clusters[0])
+        structure = {
+            "exchangeable": f"exchangeable (estimated at {alpha:.3f})",
+            "ar1": f"AR(1) by calendar distance (estimated at {alpha:.3f} for one step)",
+        }.get(self.corstr, self.corstr)
+        yield (
+            f"The working correlation within each {cluster} ({self.n_clusters:,} clusters) is {structure}, "
+            "and the moment estimators have no degrees-of-freedom correction."
+        )
+        yield f"Standard errors {_IN_A_SENTENCE[self.vcov_kind]}."
+        yield self._tests_sentence()

@@ -1,6 +1,6 @@
 """What the results of gee and glmm share, and how their engines run."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,8 +13,10 @@ from panelproof.errors import FormulaError, OptionError, check_choice
 from panelproof.formula.model import Model
 from panelproof.formula.spec import Spec
 from panelproof.inference.checking import Checked
+from panelproof.inference.regression_fit import RegressionFit
+from panelproof.results.cautions import Caution
 from panelproof.results.distributions import f_tail
-from panelproof.results.fit import Fit, coefficient_fields
+from panelproof.results.fit import coefficient_fields
 from panelproof.results.glm import Design
 from panelproof.results.verification import Provenance
 from panelproof.results.wald import wald_chi2
@@ -30,6 +32,7 @@ FAMILY_NAMES = {
     "gamma": "Gamma",
     "negative_binomial": "Negative binomial",
 }
+_PEOPLE = ("Gaussian", "Poisson")
 _OTHER_NAMES = {"normal": "gaussian", "bernoulli": "binomial"} | dict.fromkeys(
     ("nb", "negbin", "nbinom", "nbinom2", "negativebinomial", "negbinomial"), "negative_binomial"
 )
@@ -69,12 +72,9 @@ def common_fields(
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class GlmFit(Fit):
-    """A fit with a family and a link."""
+class GlmFit(RegressionFit):
+    """A fit whose family and link the user chooses."""
 
-    family: str
-    link: str
-    verify: bool
     after_selection: bool  # the formula came from `lasso_select`
 
     def predict(self, new: Any = None, scale: str = "response") -> pd.Series:
@@ -135,5 +135,21 @@ class GlmFit(Fit):
         table = pd.DataFrame(rows, columns=["term", "chi2", "df", "p_value"])
         return table.sort_values("chi2", ascending=False, kind="stable", ignore_index=True)[:top]
 
-    def _summary_notes(self) -> list[str]:
-        return [AFTER_SELECTION] if self.after_selection else []
+    def table_notes(self) -> dict[str, str]:
+        selection = "the lasso chose the terms, so the tests are optimistic" if self.after_selection else ""
+        return super().table_notes() | {"Selection": selection}
+
+    def _cautions(self) -> Iterator[Caution]:
+        if self.after_selection:
+            yield Caution(AFTER_SELECTION)
+
+    def _design_sentences(self) -> Iterator[str]:
+        yield from super()._design_sentences()
+        if self.after_selection:
+            yield "The lasso chose the terms, and the tests and intervals do not allow for that choice."
+
+    def _in_family(self, method: str) -> str:
+        name = FAMILY_NAMES[self.family]
+        return (
+            f"{method}, in the {name if name in _PEOPLE else name.lower()} family with the {self.link} link"
+        )

@@ -1,11 +1,12 @@
 """Linear and generalised linear mixed models: effects for a given subject."""
 
 import numbers
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from panelproof.errors import FormulaError, OptionError, listing, warn
+from panelproof.errors import FormulaError, OptionError
 from panelproof.formula.binding import bind, check_parts
 from panelproof.formula.model import Model
 from panelproof.formula.spec import parse_formula
@@ -17,9 +18,8 @@ from panelproof.inference.glm_fit import (
     common_fields,
 )
 from panelproof.inference.glmm_fit import GlmmFit
-from panelproof.inference.linear_fit import warn_about_data
 from panelproof.inference.mixed_engines import run_mixed
-from panelproof.inference.mixed_maxima import describe_maxima, describe_unaided, has_rival_maximum
+from panelproof.preparing import Prepared, in_two_steps
 from panelproof.progress import showing_time
 from panelproof.results.glm import (
     MAX_QUADRATURE_POINTS,
@@ -28,10 +28,8 @@ from panelproof.results.glm import (
     has_one_intercept,
 )
 
-# The ICC of a standard deviation of 7 on the logit scale.
-_ALL_BUT_SEPARATED = 0.94
 
-
+@in_two_steps
 def glmm(
     formula: str,
     data: Any,
@@ -42,7 +40,7 @@ def glmm(
     reml: bool | None = None,
     engine: str = "r",
     verify: bool = True,
-) -> GlmmFit:
+) -> Prepared[GlmmFit]:
     """A mixed model, on lme4's likelihood.
 
     Args:
@@ -72,7 +70,11 @@ def glmm(
     request = MixedRequest(
         family, family == "gaussian" and (reml is None or bool(reml)), _points(nagq, family, model)
     )
+    return partial(_fit, model, request, engine, verify, isinstance(formula, SelectedFormula))
 
+
+def _fit(model: Model, request: MixedRequest, engine: str, verify: bool, after_selection: bool) -> GlmmFit:
+    family = request.family
     with showing_time("Fitting the mixed model"):
         checked = run_mixed(model, request, engine, verify)
     is_linear = family == "gaussian"
@@ -90,11 +92,10 @@ def glmm(
         nagq=checked.answer.nagq,
         nagq_auto=request.nagq is None,
         verify=verify,
-        after_selection=isinstance(formula, SelectedFormula),
+        after_selection=after_selection,
         estimate=checked.answer,
     )
-    warn_about_data(fit)
-    _warn_about_optimum(fit)
+    fit.give_warnings()
     return fit
 
 
@@ -120,27 +121,3 @@ def _points(nagq: int | str, family: str, model: Model) -> int | None:
             f"nagq={nagq} needs a single random intercept and a family other than gaussian. Leave it out."
         )
     return int(nagq)
-
-
-def _warn_about_optimum(fit: GlmmFit) -> None:
-    if has_rival_maximum(fit):
-        warn(f"{describe_maxima(fit)} {describe_unaided(fit)}".strip())
-    if fit.singular:
-        terms = zip(fit.model.random_effects, fit.estimate.components, strict=True)
-        groups = dict.fromkeys(block.grouping.label for block, component in terms if component.singular)
-        warn(
-            f"The fit is singular: a variance of {listing(groups)} is zero, or a correlation is 1 or -1. "
-            "The estimates are valid, and simpler random effects fit as well."
-        )
-    if fit.family == "negative_binomial" and np.isinf(fit.size):
-        warn("The counts are not overdispersed, so the size is infinite and this is the Poisson fit.")
-    if fit.family == "binomial" and fit.nagq == 1 and fit.icc > _ALL_BUT_SEPARATED:
-        warn(
-            "The random effects all but separate the outcome, and there the Laplace approximation fails. "
-            "Simplify them to one intercept with nagq='auto', or use gee."
-        )
-    if not fit.converged:
-        warn(
-            f"The quadrature did not converge: at {fit.nagq} points the estimates were not seen to have stopped "
-            "moving. The random effect is too large for these groups; gee does not depend on it."
-        )

@@ -1,6 +1,7 @@
 """The result of glmm."""
 
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -10,11 +11,12 @@ from scipy import special
 
 from panelproof.engines.python.sample import Sample
 from panelproof.errors import OptionError, UnsupportedError, check_choice, did_you_mean
+from panelproof.inference import mixed_description as describe
 from panelproof.inference.glm_fit import GlmFit
-from panelproof.inference.mixed_maxima import describe_maxima, describe_unaided
 from panelproof.inference.mixed_prediction import predict_mixed
 from panelproof.inference.prediction import group_labels
 from panelproof.report.mixed import caterpillar
+from panelproof.results.cautions import Caution
 from panelproof.results.distributions import critical_value
 from panelproof.results.glm import QUADRATURE_SETTLED, Maximum, MixedEstimate, has_one_intercept
 
@@ -69,6 +71,14 @@ class GlmmFit(GlmFit):
     def n_clusters(self) -> int:
         """The number of groups or, of several groupings, the smallest."""
         return min(self.n_groups.values())
+
+    @property
+    def short_name(self) -> str:
+        return "GLMM"
+
+    @property
+    def interval_kind(self) -> str:
+        return "model-based"
 
     @property
     def singular(self) -> bool:
@@ -235,25 +245,15 @@ class GlmmFit(GlmFit):
             facts["Overdispersion"] = "Pearson ratio {ratio:.3f}, p = {p_value:.3g}".format(
                 **self.overdispersion
             )
-        return facts
+        return super()._summary_facts() | facts
 
-    def _summary_notes(self) -> list[str]:
-        notes = super()._summary_notes()
-        notes += filter(None, (describe_maxima(self), describe_unaided(self)))
-        can_be_overdispersed = self.family == "poisson" or self.model.failures is not None
-        if can_be_overdispersed and self.overdispersion["p_value"] < 0.01:
-            remedy = (
-                "family='negative_binomial'" if self.family == "poisson" else "a random effect for each row"
-            )
-            notes.append(
-                f"The outcome is overdispersed, so these standard errors are too small. Use {remedy}, or gee."
-            )
-        if self.family == "binomial" and self.model.failures is None and self.nagq == 1:
-            notes.append(
-                "The Laplace approximation is biased where a binary outcome has few rows in each group."
-            )
-        if self.n_clusters < 30:
-            notes.append(
-                f"With {self.n_clusters} groups, z tests of terms that vary between them reject too often."
-            )
-        return notes
+    def _cautions(self) -> Iterator[Caution]:
+        yield from super()._cautions()
+        yield from describe.cautions(self)
+
+    def _method_name(self) -> str:
+        return self._in_family("a mixed model")
+
+    def _inference_sentences(self) -> Iterator[str]:
+        yield from describe.fitting_sentences(self)
+        yield from super()._inference_sentences()

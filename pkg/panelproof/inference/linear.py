@@ -1,18 +1,23 @@
 """Linear and Poisson regression with fixed effects."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from panelproof.data.panel import Panel
 from panelproof.formula.binding import Clusters, bind, check_parts
-from panelproof.formula.spec import Spec, parse_formula
+from panelproof.formula.model import Model
+from panelproof.formula.spec import parse_formula
 from panelproof.formula.syntax import Call
 from panelproof.formula.writing import write_formula, write_with_terms_first
 from panelproof.inference.checking import check_engine
 from panelproof.inference.covariance_options import choose_covariance
 from panelproof.inference.linear_fit import LinearFit, fit_model
+from panelproof.preparing import Prepared, in_two_steps
+from panelproof.results.linear import CovarianceRequest
 
 
+@in_two_steps
 def feols(
     formula: str,
     data: Any,
@@ -24,7 +29,7 @@ def feols(
     lag: int | None = None,
     engine: str = "r",
     verify: bool = True,
-) -> LinearFit:
+) -> Prepared[LinearFit]:
     """Least squares with any number of fixed effects, and optionally instruments.
 
     Args:
@@ -41,9 +46,11 @@ def feols(
     """
     spec = replace(parse_formula(formula), reader="fixest")
     check_parts(spec, "feols", {"fixed_effects", "endogenous", "offsets"})
-    return _fit("feols", spec, data, cluster, weights, None, vcov, ssc, lag, engine, verify)
+    request, cluster = choose_covariance(vcov, ssc, lag, cluster, spec, _unit_of(data))
+    return _prepared("feols", bind(spec, data, cluster=cluster, weights=weights), request, engine, verify)
 
 
+@in_two_steps
 def fepois(
     formula: str,
     data: Any,
@@ -56,7 +63,7 @@ def fepois(
     lag: int | None = None,
     engine: str = "r",
     verify: bool = True,
-) -> LinearFit:
+) -> Prepared[LinearFit]:
     """Poisson pseudo-maximum likelihood with fixed effects.
 
     Rows that the fixed effects predict to be zero are dropped and counted. A regressor that does so
@@ -68,9 +75,12 @@ def fepois(
     """
     spec = replace(parse_formula(formula), reader="fixest")
     check_parts(spec, "fepois", {"fixed_effects", "offsets"})
-    return _fit("fepois", spec, data, cluster, weights, offset, vcov, ssc, lag, engine, verify)
+    request, cluster = choose_covariance(vcov, ssc, lag, cluster, spec, _unit_of(data))
+    model = bind(spec, data, cluster=cluster, weights=weights, offset=offset)
+    return _prepared("fepois", model, request, engine, verify)
 
 
+@in_two_steps
 def lsdv(
     formula: str,
     data: Any,
@@ -82,7 +92,7 @@ def lsdv(
     lag: int | None = None,
     engine: str = "r",
     verify: bool = True,
-) -> LinearFit:
+) -> Prepared[LinearFit]:
     """`feols` with a dummy for each level of each fixed effect, by R's lm and sandwich.
 
     The dummies come first, so that a regressor which they absorb is the column dropped. Singletons stay.
@@ -91,29 +101,18 @@ def lsdv(
     spec = parse_formula(formula)
     check_parts(spec, "lsdv", {"fixed_effects", "offsets"})
     dummies = [(Call("factor" if len(term) == 1 else "interaction", term),) for term in spec.fixed_effects]
-    if not isinstance(data, Panel):
-        cluster = choose_covariance(vcov, ssc, lag, cluster, spec, None)[1]
+    request, cluster = choose_covariance(vcov, ssc, lag, cluster, spec, _unit_of(data))
     expanded = parse_formula(write_formula(spec, terms=(*dummies, *spec.regressors.terms), fixed_effects=()))
     written = write_with_terms_first(spec, dummies)
-    return _fit("lsdv", expanded, data, cluster, weights, None, vcov, ssc, lag, engine, verify, written)
+    model = bind(expanded, data, cluster=cluster, weights=weights, written=written)
+    return _prepared("lsdv", model, request, engine, verify)
 
 
-def _fit(
-    estimator: str,
-    spec: Spec,
-    data: Any,
-    cluster: Clusters,
-    weights: Any,
-    offset: Any,
-    vcov: str | None,
-    ssc: str,
-    lag: int | None,
-    engine: str,
-    verify: bool,
-    written: str | None = None,
-) -> LinearFit:
-    engine = check_engine(engine, verify)
-    unit = data.unit if isinstance(data, Panel) else None
-    request, cluster = choose_covariance(vcov, ssc, lag, cluster, spec, unit)
-    model = bind(spec, data, cluster=cluster, weights=weights, offset=offset, written=written)
-    return fit_model(model, estimator, request, engine, verify)
+def _prepared(
+    estimator: str, model: Model, request: CovarianceRequest, engine: str, verify: bool
+) -> Prepared[LinearFit]:
+    return partial(fit_model, model, estimator, request, check_engine(engine, verify), verify)
+
+
+def _unit_of(data: Any) -> str | None:
+    return data.unit if isinstance(data, Panel) else None

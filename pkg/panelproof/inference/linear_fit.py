@@ -1,7 +1,7 @@
 """The result of feols, fepois and lsdv."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -12,26 +12,35 @@ import pandas as pd
 from panelproof.engines.python.linear import PythonLinear
 from panelproof.engines.python.sample import Sample
 from panelproof.engines.r.linear import RLinear
-from panelproof.errors import EstimationError, OptionError, check_choice, listing, warn
+from panelproof.errors import EstimationError, OptionError, check_choice, warn
 from panelproof.formula.binding import Clusters, with_clusters
-from panelproof.formula.model import Model
+from panelproof.formula.labels import Labeller
+from panelproof.formula.model import Grouping, Model
 from panelproof.inference import diagnostics, effects, few_clusters
+from panelproof.inference import linear_description as describe
 from panelproof.inference.checking import Checked, run_checked
-from panelproof.inference.covariance_options import choose_covariance, covariance_name, describe_covariance
+from panelproof.inference.covariance_options import choose_covariance, describe_covariance
+from panelproof.inference.regression_fit import RegressionFit
 from panelproof.progress import showing_time
-from panelproof.results.fit import Fit, coefficient_fields
+from panelproof.results.cautions import Caution
+from panelproof.results.estimates import Estimates
+from panelproof.results.fit import coefficient_fields
 from panelproof.results.linear import CLUSTERED, SERIAL, Covariance, CovarianceRequest, Estimate, Values
 from panelproof.results.verification import Check, Provenance
 from panelproof.results.wald import Test
 from panelproof.verify.checks import close
-from panelproof.verify.linear import compare_fits, natural_errors
+from panelproof.verify.linear import compare_fits
 
 if TYPE_CHECKING:
     from panelproof.inference.few_clusters import ClusterInfluence
 
 Answer = TypeVar("Answer")
 
-_TITLES = {"feols": "Least squares", "fepois": "Poisson regression", "lsdv": "Least squares with dummies"}
+_FAMILIES = {
+    "feols": ("gaussian", "identity"),
+    "lsdv": ("gaussian", "identity"),
+    "fepois": ("poisson", "log"),
+}
 
 
 def _ask(
@@ -68,83 +77,58 @@ def fit_model(
         model, estimator, engine, verify, lambda on: on.fit(request), partial(compare_fits, model)
     )
     versions = estimate.versions | (other[0].versions if other else {})
+    family, link = _FAMILIES[estimator]
     fit = LinearFit(
         estimator=estimator,
-        title="Two-stage least squares" if model.endogenous else _TITLES[estimator],
+        title="Two-stage least squares" if model.endogenous else describe.TITLES[estimator],
+        family=family,
+        link=link,
         **coefficient_fields(model, estimate.keys, estimate.coef, covariance.matrix, covariance.df),
         covariance=describe_covariance(model, request, covariance),
         used=estimate.used,
         dropped=estimate.dropped,
         collinear=tuple(map(model.column_name, estimate.collinear)),
         verification=verification,
-        provenance=Provenance(engine, _credit(engine, estimator, request.kind), versions),
+        provenance=Provenance(engine, describe.credit(engine, estimator, request.kind), versions),
         request=request,
         verify=verify,
         estimate=estimate,
         details=covariance,
     )
     if not quiet:
-        warn_about_data(fit)
-        _warn_about_covariance(fit)
+        fit.give_warnings()
     return fit
 
 
-def _credit(engine: str, estimator: str, kind: str) -> str:
-    """Which code made which number. The packages give the estimates and the uncorrected sandwich."""
-    if engine == "python":
-        return "the Python engine"
-    if kind not in ("CR0", "CR1", "HC0", "HC1"):
-        package = "lm" if estimator == "lsdv" else "fixest"
-        return f"{package}, with the {covariance_name(kind)} covariance by panelproof's R code"
-    package = "lm and sandwich" if estimator == "lsdv" else "fixest"
-    if kind in ("CR0", "HC0"):
-        return package
-    return f"{package}, with the small-sample correction by panelproof's R code"
-
-
-def warn_about_data(fit: Fit) -> None:
-    """Columns and rows that went for a reason that the user may not expect."""
-    if fit.collinear:
-        others = "the fixed effects or earlier terms" if fit.model.fixed_effects else "earlier terms"
-        warn(f"Dropped {listing(fit.collinear)}: collinear with {others}, so there is no estimate.")
-    for reason, count in fit.dropped.items():
-        if reason.startswith("not finite: "):
-            warn(
-                f"Dropped {count:,} rows where {reason.removeprefix('not finite: ')} is infinite or undefined."
-            )
-
-
-def _warn_about_covariance(fit: "LinearFit") -> None:
-    if fit.details.repaired:
-        warn(
-            "The two-way covariance was not positive semi-definite. Its negative eigenvalues were set to zero, "
-            "and a term with a negative variance got the larger of its one-way variances."
-        )
-    if fit.details.one_cluster:
-        warn(
-            f"One cluster alone identifies {listing(fit.coef.index[list(fit.details.one_cluster)])}, "
-            "so no clustered standard error is valid for that."
-        )
-    elif len(vanishing := fit.coef.index[~(fit.se.to_numpy() > 1e-7 * natural_errors(fit.estimate))]):
-        warn(
-            f"The standard error of {listing(vanishing)} is zero but for rounding, so its test means nothing. "
-            "The fit is perfect, or each cluster has a parameter of its own."
-        )
-
-
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class LinearFit(Fit):
+class LinearFit(RegressionFit):
     """A fit that can answer further questions. Each answer is checked by the other engine, as the fit was."""
 
     request: CovarianceRequest
-    verify: bool
     estimate: Estimate
     details: Covariance
 
     @property
-    def n_clusters(self) -> int | None:
-        """Of two ways, the smaller number."""
-        return min(self.details.n_clusters) if self.model.clusters else None
+    def cluster_counts(self) -> tuple[int, ...]:
+        return self.details.n_clusters if self.model.clusters else ()
+
+    @property
+    def can_bootstrap(self) -> bool:
+        return self.estimator in ("feols", "lsdv") and not self.model.endogenous
+
+    @property
+    def interval_kind(self) -> str:
+        return "model-based" if self.request.kind == "iid" else "robust"
+
+    @property
+    def effect_dummies(self) -> dict[str, int]:
+        found = {}
+        for term in self.model.regressors.terms if self.estimator == "lsdv" else ():
+            variable = self.model.variables[term[0]]
+            if len(term) > 1 or not variable.label.startswith(("factor(", "interaction(")):
+                break
+            found[variable.label] = term[0]
+        return found
 
     @property
     def r2(self) -> float:
@@ -206,7 +190,8 @@ class LinearFit(Fit):
             warn(
                 f"Missing cluster labels change the sample from {self.nobs:,} to {fit.nobs:,} rows, so it was refitted."
             )
-        _warn_about_covariance(fit)
+        # The warnings about the data have been given.
+        Estimates.give_warnings(fit)
         return fit
 
     def ask(
@@ -274,6 +259,12 @@ class LinearFit(Fit):
         """For each coefficient, the number of equal clusters that would carry as much information."""
         return few_clusters.effective_clusters(self)
 
+    def fewest_clusters(self) -> Grouping:
+        """Of two ways, the one with fewer clusters."""
+        if not self.model.clusters or not len(self.coef):
+            raise OptionError("This needs a clustered fit with a regressor. Give cluster=, or pass a Panel.")
+        return self.model.clusters[int(np.argmin(self.details.n_clusters))]
+
     def influence(self) -> "ClusterInfluence":
         """The estimates with each cluster left out in turn, with a plot."""
         return few_clusters.influence(self)
@@ -325,11 +316,36 @@ class LinearFit(Fit):
         if self.model.endogenous:
             stages = self.first_stage.itertuples()
             facts["First stage"] = "; ".join(f"{s.Index}: F = {s.f:.4g} (iid {s.f_iid:.4g})" for s in stages)
-        return {label: fact for label, fact in facts.items() if fact}
+        return super()._summary_facts() | facts
 
-    def _summary_notes(self) -> list[str]:
-        weak = self.model.endogenous and not (self.first_stage["f"] >= 10).all()
-        caution = (
-            ["A first-stage F under 10 means weak instruments: these tests are unreliable."] if weak else []
-        )
-        return [*self._second_opinion[1], *caution]
+    def _cautions(self) -> Iterator[Caution]:
+        return describe.cautions(self)
+
+    def _costly_cautions(self) -> Iterator[Caution]:
+        yield from map(Caution, self._second_opinion[1])
+        if self.model.endogenous and len(weak := self.first_stage.index[~(self.first_stage["f"] >= 10)]):
+            message = "A first-stage F under 10 means weak instruments: these tests are unreliable."
+            yield Caution(message, tuple(weak))
+
+    def table_tests(self) -> dict[str, str]:
+        stages = self.first_stage["f"] if self.model.endogenous else ()
+        return {"First-stage F": "; ".join(f"{f:,.1f}" for f in stages)}
+
+    def table_notes(self) -> dict[str, str]:
+        model = self.model
+        sides = [block.terms for block in (model.instruments, model.endogenous) if block]
+        named = [", ".join(model.term_name(tuple((v, None) for v in t)) for t in terms) for terms in sides]
+        return super().table_notes() | {"Instruments": " for ".join(named)}
+
+    def _covariance_name(self) -> str:
+        return self.request.kind
+
+    def _method_name(self) -> str:
+        return "two-stage least squares" if self.model.endogenous else describe.METHODS[self.estimator]
+
+    def _effects_sentences(self, words: Labeller) -> Iterator[str]:
+        return describe.effects_sentences(self, words)
+
+    def _inference_sentences(self) -> Iterator[str]:
+        yield from describe.covariance_sentences(self, Labeller(self.model))
+        yield self._tests_sentence()

@@ -1,6 +1,6 @@
 """The result of bayes."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -22,6 +22,7 @@ from panelproof.inference.bayes_layout import Layout
 from panelproof.inference.glm_fit import GlmFit
 from panelproof.inference.glmm_fit import GlmmFit
 from panelproof.report.bayes import plot_shrinkage
+from panelproof.results.cautions import Caution
 from panelproof.results.summary import Summary, lay_out
 
 if TYPE_CHECKING:
@@ -207,6 +208,17 @@ class Posterior(GlmFit):
             "A posterior has no Wald test. Take probabilities from its draws, as in (post.draws['x'] > 0).mean()."
         )
 
+    @property
+    def short_name(self) -> str:
+        return "Bayes"
+
+    @property
+    def interval_kind(self) -> str:
+        return "credible"
+
+    def table_notes(self) -> dict[str, str]:
+        return super().table_notes() | {"Covariance": ""}
+
     def summary(self, level: float = 0.95, exponentiate: bool = False) -> Summary:
         """The parameters with their diagnostics, the priors and how the draws were made."""
         coefficients = self.tidy(level, exponentiate).set_index("term").drop(columns=["statistic", "p_value"])
@@ -216,15 +228,10 @@ class Posterior(GlmFit):
         checks = self.diagnostics.iloc[: len(table)]
         table["r_hat"] = checks["r_hat"].to_numpy()
         table["ess"] = [f"{ess:.0f}" for ess in checks[["ess_bulk", "ess_tail"]].min(axis=1)]
-        reasons = ", ".join(f"{count:,} {reason}" for reason, count in self.dropped.items())
         ratios = ", with the coefficients and their intervals exponentiated" if exponentiate else ""
         draws, tune, chains, target_accept, seed = self.settings
-        facts = {
-            "Observations": f"{self.nobs:,}",
-            "Dropped": f"{counted(sum(self.dropped.values()), 'row')}: {reasons}" if reasons else "no rows",
-            "Collinear": ", ".join(self.collinear) + " (dropped)" if self.collinear else "",
+        facts = self._summary_facts() | {
             "Groups": ", ".join(f"{label} ({count:,})" for label, count in self.n_groups.items()),
-            "Time step": str(self.model.source.grid) if self.model.has_shifts() else "",
             "Estimates": f"posterior means of coefficients and medians of the rest, with equal-tailed "
             f"{100 * level:g}% credible intervals{ratios}",
             "Priors": self._describe_priors(),
@@ -235,13 +242,7 @@ class Posterior(GlmFit):
             else "R-hat and effective sample sizes pass; no divergences",
             "Computed by": str(self.provenance),
         }
-        facts = {label: fact for label, fact in facts.items() if fact}
-        return lay_out(
-            f"{self.title}: {self.formula}",
-            table,
-            facts,
-            [*self.problems, *posterior_modes.notes(self), *self._summary_notes()],
-        )
+        return lay_out(self._heading(), table, facts, [caution.text for caution in self.cautions])
 
     def describe_tests(self) -> str:
         return "posterior tail probabilities"
@@ -274,3 +275,35 @@ class Posterior(GlmFit):
         ]
         rest = len(self.priors) - len(priors)
         return "; ".join(described + [f"{rest:,} scaled defaults, listed in .priors"] * bool(rest))
+
+    def _cautions(self) -> Iterator[Caution]:
+        yield from (Caution(problem, failure="not converged", is_warned=True) for problem in self.problems)
+        yield from (Caution(note, is_warned=True) for note in posterior_modes.notes(self))
+        yield from super()._cautions()
+
+    def _covariance_name(self) -> str:
+        return "posterior"
+
+    def _method_name(self) -> str:
+        return self._in_family(
+            "a Bayesian mixed model" if self.model.random_effects else "a Bayesian regression"
+        )
+
+    def _inference_sentences(self) -> Iterator[str]:
+        priors, settings, checks = self.priors["prior"], self.settings, self.diagnostics
+        notes = self.priors["note"].map(lambda note: f" ({note})" if note else "")
+        shown = "; ".join(f"{name} ~ {prior}{notes[name]}" for name, prior in priors.head(20).items())
+        yield f"The priors were {shown}{f'; and {len(priors) - 20:,} more' if len(priors) > 20 else ''}."
+        yield (
+            f"The No-U-Turn sampler (Hoffman and Gelman 2014) ran {counted(settings.chains, 'chain')} of "
+            f"{settings.draws:,} draws after {settings.tune:,} for tuning, with a target acceptance rate of "
+            f"{settings.target_accept:g} and seed {settings.seed}."
+        )
+        yield (
+            f"The largest R-hat was {checks['r_hat'].max():.3f}, the smallest effective sample size "
+            f"{checks[['ess_bulk', 'ess_tail']].min(axis=None):,.0f} (Vehtari et al. 2021), and "
+            f"{counted(self.divergences, 'transition')} diverged."
+        )
+        if not self.converged:
+            yield "THE CHAINS FAILED THE CONVERGENCE CHECKS."
+        yield "Coefficients are posterior means, with equal-tailed credible intervals."

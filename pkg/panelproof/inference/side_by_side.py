@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from panelproof.errors import OptionError, listing
+from panelproof.errors import OptionError, joined, listing
 from panelproof.report.coefficients import coefplot
-from panelproof.report.terms import Fits, Names, choose_terms, effect_dummies, named_fits
+from panelproof.report.terms import Fits, Names, choose_terms, named_fits
 from panelproof.results.fit import Fit
 from panelproof.results.summary import Summarised, Summary, format_number, lay_out
 
@@ -87,7 +87,12 @@ def side_by_side(
         level: The level of the confidence and credible intervals.
         exponentiate: Show rate or odds ratios.
     """
-    named = named_fits(fits, names)
+    given = named_fits(fits, names)
+    named = {name: fit for name, fit in given.items() if isinstance(fit, Fit)}
+    if len(named) < len(given):
+        raise OptionError(
+            "side_by_side compares fitted models. For other estimates, use pp.table or pp.coefplot."
+        )
     if names is None and not isinstance(fits, Mapping):
         kinds = [_kind(fit) for fit in named.values()]
         repeats = Counter(kinds)
@@ -103,7 +108,7 @@ def side_by_side(
     tidy = tidy[tidy["term"].isin(terms)].reset_index("model")
     estimates = tidy.iloc[np.argsort(pd.Index(terms).get_indexer(tidy["term"]), kind="stable")]
     about = pd.DataFrame(
-        [(_estimand(fit), _scale(fit), _interval(fit), fit.nobs) for fit in named.values()],
+        [(_estimand(fit), _scale(fit), fit.interval_kind, fit.nobs) for fit in named.values()],
         index=pd.Index(named, name="model"),
         columns=["estimand", "scale", "interval", "nobs"],
     )
@@ -112,8 +117,8 @@ def side_by_side(
 
 
 def _kind(fit: Fit) -> str:
-    if fit.estimator in ("bayes", "glmm", "gee"):
-        return {"bayes": "Bayes", "glmm": "GLMM", "gee": "GEE"}[fit.estimator]
+    if fit.short_name:
+        return fit.short_name
     return "Fixed effects" if _within(fit) else "Pooled"
 
 
@@ -131,8 +136,7 @@ def _dummy_groupings(fit: Fit) -> list[str]:
 def _within(fit: Fit) -> list[str]:
     """The groupings whose differences a fit ignores. Period effects alone leave those between units in."""
     labels = [grouping.label for grouping in fit.model.fixed_effects] + _dummy_groupings(fit)
-    if fit.estimator == "lsdv" and not labels:
-        labels = list(effect_dummies(fit))
+    labels = labels or list(fit.effect_dummies)
     return labels if set(labels) - {fit.model.source.time} else []
 
 
@@ -140,51 +144,29 @@ def _estimand(fit: Fit) -> str:
     return WITHIN if _within(fit) else SPECIFIC if fit.model.random_effects else AVERAGED
 
 
-def _family(fit: Fit) -> str:
-    return getattr(fit, "family", "poisson" if fit.estimator == "fepois" else "gaussian")
-
-
-def _link(fit: Fit) -> str:
-    return getattr(fit, "link", "log" if fit.estimator == "fepois" else "identity")
-
-
 def _scale(fit: Fit) -> str:
     outcome = fit.model.variables[fit.model.response].label
-    return _SCALES.get(_link(fit), _link(fit) + " of the mean of {}").format(outcome)
-
-
-def _interval(fit: Fit) -> str:
-    if fit.estimator == "bayes":
-        return "credible"
-    kind = fit.request.kind if hasattr(fit, "request") else getattr(fit, "vcov_kind", "model")
-    return "model-based" if kind in ("model", "iid") else "robust"
+    return _SCALES.get(fit.link, fit.link + " of the mean of {}").format(outcome)
 
 
 def _cautions(fits: dict[str, Fit]) -> Iterator[str]:
     for name, fit in fits.items():
-        if not getattr(fit, "converged", True):
-            yield f"{name} DID NOT CONVERGE. Read its own summary before using these numbers."
-        if fit.verification.status == "failed":
-            yield f"{name}: verification {fit.verification}."
-
-
-def _joined(names: Any) -> str:
-    *others, last = names
-    return f"{', '.join(others)} and {last}" if others else last
+        if fit.failures:
+            yield f"{name}: {'; '.join(fit.failures).upper()}. Read its own summary before using these numbers."
 
 
 def _estimand_notes(fits: dict[str, Fit], about: pd.DataFrame) -> Iterator[str]:
     if about["scale"].nunique() > 1:
-        scales = [f"the {scale} ({_joined(own.index)})" for scale, own in about.groupby("scale", sort=False)]
+        scales = [f"the {scale} ({joined(own.index)})" for scale, own in about.groupby("scale", sort=False)]
         yield f"These coefficients are on different scales, so their sizes do not compare: {'; '.join(scales)}."
     within, specific, averaged = (
         list(about.index[about["estimand"] == kind]) for kind in (WITHIN, SPECIFIC, AVERAGED)
     )
     if within and (specific or averaged):
-        ways = _joined(dict.fromkeys(label for name in within for label in _within(fits[name])))
+        ways = joined(dict.fromkeys(label for name in within for label in _within(fits[name])))
         yield (
-            f"With effects for {ways}, a within estimate ({_joined(within)}) uses only changes inside groups, so "
-            f"what is constant in a group causes no bias. The rest ({_joined(specific + averaged)}) also use "
+            f"With effects for {ways}, a within estimate ({joined(within)}) uses only changes inside groups, so "
+            f"what is constant in a group causes no bias. The rest ({joined(specific + averaged)}) also use "
             "differences between groups, and assume that the groups' effects are unrelated to the regressors. "
             "A gap points to that assumption: test it with mundlak() on a feols fit."
         )
@@ -194,8 +176,8 @@ def _estimand_notes(fits: dict[str, Fit], about: pd.DataFrame) -> Iterator[str]:
             reasons = dict.fromkeys(_conditional_against_marginal(fits[name]) for name in given)
             sizes = [f"{size} in {name}" for name in given if (size := _size_of_gap(fits[name]))]
             yield (
-                f"A subject-specific effect ({_joined(given)}) compares a subject with itself, and a "
-                f"population-averaged one ({_joined(others)}) compares the means of populations. {' '.join(reasons)}"
+                f"A subject-specific effect ({joined(given)}) compares a subject with itself, and a "
+                f"population-averaged one ({joined(others)}) compares the means of populations. {' '.join(reasons)}"
                 + f" Expect {'; '.join(sizes)}."
                 * bool(sizes)
             )
@@ -204,9 +186,9 @@ def _estimand_notes(fits: dict[str, Fit], about: pd.DataFrame) -> Iterator[str]:
 
 
 def _conditional_against_marginal(fit: Fit) -> str:
-    if _link(fit) == "identity":
+    if fit.link == "identity":
         return "Under the identity link those are the same quantity, from rows weighted differently."
-    if _link(fit) == "logit":
+    if fit.link == "logit":
         return "Under the logit link the population's slopes are nearer zero."
     if any(block.effects.terms for block in fit.model.random_effects):
         return "Under the log link they differ in the intercept, and in each term that has a random slope."
@@ -234,7 +216,7 @@ def _design_notes(fits: dict[str, Fit], about: pd.DataFrame, terms: list[str]) -
     if lacking := [f"{name} lacks {listing(gap)}" for name, gap in gaps.items() if gap]:
         yield f"The models hold different things fixed: {'; '.join(lacking)}."
     for what, of_fit in {
-        "families, and so the weight of each row,": _family,
+        "families, and so the weight of each row,": lambda fit: fit.family,
         "offsets": lambda fit: " + ".join(sorted(fit.model.variables[v].label for v in fit.model.offsets)),
         "weights": lambda fit: fit.model.options["weights"],
     }.items():
@@ -257,7 +239,7 @@ def _regressors(fit: Fit) -> list[str]:
     groupings = [*model.fixed_effects, *(block.grouping for block in model.random_effects)]
     dummies = _dummy_groupings(fit)
     as_dummies = {spelling.format(name) for name in dummies for spelling in _AS_FACTOR} | set(
-        effect_dummies(fit)
+        fit.effect_dummies
     )
     has_periods = time in (*dummies, *(grouping.label for grouping in groupings))
     return [label for label in labels if label not in as_dummies] + [f"{time} effects"] * has_periods

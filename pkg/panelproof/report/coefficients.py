@@ -9,8 +9,9 @@ import pandas as pd
 
 from panelproof.errors import LimitError, OptionError
 from panelproof.figures import COLOURS, GREY, new_figure, plain
-from panelproof.report.terms import Fits, Labeller, Names, ValueLabels, choose_terms, named_fits
-from panelproof.results.fit import Fit
+from panelproof.formula.labels import Naming, ValueLabels
+from panelproof.report.terms import Fits, Names, choose_terms, named_fits
+from panelproof.results.estimates import Estimates
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -59,7 +60,7 @@ def coefplot(
     tables = [fit.tidy(level, exponentiate).set_index("term").reindex(terms) for fit in columns.values()]
     words: dict[str, str] = {}
     for fit in columns.values():
-        words = Labeller(fit.model, labels, value_labels).coefficients(fit) | words
+        words = fit.term_labels(Naming(labels or {}, value_labels or {})) | words
     if separate is None:
         separate = len(terms) <= _MOST_SEPARATE and _differ_in_size(tables, exponentiate)
     panels = [[term] for term in terms] if separate else [terms]
@@ -74,7 +75,7 @@ def coefplot(
         if exponentiate:
             _use_ratio_axis(axis)
     kinds = dict.fromkeys(
-        "credible" if fit.estimator == "bayes" else "confidence" for fit in columns.values()
+        "credible" if fit.interval_kind == "credible" else "confidence" for fit in columns.values()
     )
     axis.set_xlabel(
         f"{'Ratio' if exponentiate else 'Estimate'} and {100 * level:g}% {' or '.join(kinds)} interval"
@@ -112,7 +113,5 @@ def _use_ratio_axis(axis: Any) -> None:
     axis.xaxis.set_minor_locator(ticker.NullLocator())
 
 
-def _caution(fit: Fit) -> str:
-    if getattr(fit, "converged", True) is False:
-        return " (NOT CONVERGED)"
-    return " (verification FAILED)" if fit.verification.status == "failed" else ""
+def _caution(fit: Estimates) -> str:
+    return f" ({'; '.join(fit.failures).upper()})" if fit.failures else ""

@@ -1,12 +1,11 @@
 """The notes under a regression table, which say how each column was computed."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
 
 from panelproof.errors import listing
 from panelproof.formula.model import INTERCEPT
-from panelproof.report.terms import effect_dummies
-from panelproof.results.fit import Fit
+from panelproof.results.estimates import Estimates
+from panelproof.results.second_tests import SecondTest
 
 BELOW = {"se": "standard errors", "t": "test statistics", "p": "p-values", "ci": "{:g}% intervals"}
 _BELOW_POSTERIOR = {
@@ -18,15 +17,15 @@ _BELOW_POSTERIOR = {
 
 
 def write_notes(
-    columns: Mapping[str, Fit],
-    tests: Mapping[str, Sequence[Any]],
+    columns: Mapping[str, Estimates],
+    tests: Mapping[str, Sequence[SecondTest]],
     terms: Sequence[str],
     cuts: Sequence[float],
     below: str,
     level: float,
     exponentiate: bool,
 ) -> Iterator[str]:
-    def by_column(topic: str, describe: Callable[[str, Any], str]) -> Iterator[str]:
+    def by_column(topic: str, describe: Callable[[str, Estimates], str]) -> Iterator[str]:
         alike: dict[str, list[str]] = {}
         for name, fit in columns.items():
             alike.setdefault(describe(name, fit), []).append(name)
@@ -34,12 +33,12 @@ def write_notes(
             where = f" in {', '.join(names)}" if len(names) < len(columns) else ""
             yield from [f"{topic}{where}: {text.removesuffix('.')}."] if text else []
 
-    def hidden(fit: Fit) -> list[str]:
+    def hidden(fit: Estimates) -> list[str]:
         shown, groups = set(terms), fit.term_groups
-        skipped = [*effect_dummies(fit), INTERCEPT]
+        skipped = [*fit.nuisance_terms, INTERCEPT]
         return [term for term in groups if term not in skipped and not shown.issuperset(groups[term])]
 
-    posteriors = {name for name, fit in columns.items() if fit.estimator == "bayes"}
+    posteriors = {name for name, fit in columns.items() if fit.interval_kind == "credible"}
     scale = ", before exponentiating" if exponentiate and below in ("se", "t") else ""
     if exponentiate:
         yield "Estimates are exponentiated."
@@ -52,49 +51,19 @@ def write_notes(
         )
     yield from by_column(
         "Posterior",
-        lambda name, _: f"means and {_BELOW_POSTERIOR[below]}, with no stars" * (name in posteriors),
+        lambda name, _: f"means and {_BELOW_POSTERIOR[below]}, with no stars" if name in posteriors else "",
     )
+    own = {name: fit.table_notes() for name, fit in columns.items()}
+    for topic in dict.fromkeys(topic for notes in own.values() for topic in notes):
+        yield from by_column(topic, lambda name, _, topic=topic: own[name].get(topic, ""))  # type: ignore[misc]
     yield from by_column(
-        "Covariance",
-        lambda name, fit: "" if name in posteriors else f"{fit.covariance}; {fit.describe_tests()}",
+        "Brackets", lambda name, _: "; ".join(dict.fromkeys(test.table_note() for test in tests[name]))
     )
-    yield from by_column(
-        "Brackets", lambda name, _: "; ".join(dict.fromkeys(map(_describe_test, tests[name])))
-    )
-    yield from by_column("Weights", lambda _, fit: fit.model.options["weights"] or "")
-    yield from by_column(
-        "Offset", lambda _, fit: " + ".join(fit.model.variables[v].label for v in fit.model.offsets)
-    )
-    yield from by_column("Working correlation", lambda _, fit: getattr(fit, "corstr", ""))
-    yield from by_column("Instruments", lambda _, fit: _describe_instruments(fit))
     yield from by_column("Included but not shown", lambda _, fit: listing(hidden(fit), 12))
     yield from by_column("Omitted as collinear", lambda _, fit: listing(fit.collinear, 12))
-    yield from by_column(
-        "Selection",
-        lambda _, fit: (
-            "the lasso chose the terms, so the tests are optimistic" * getattr(fit, "after_selection", False)
-        ),
-    )
     yield from by_column("Verification", lambda _, fit: _describe_verification(fit))
 
 
-def _describe_test(test: Any) -> str:
-    return (
-        f"p-values of the {'restricted' if test.impose_null else 'unrestricted'} wild cluster bootstrap by "
-        f"{test.cluster} (variant {test.variant}, {test.draws.count:,} draws of {test.draws.kind.title()} weights)"
-    )
-
-
-def _describe_instruments(fit: Fit) -> str:
-    model = fit.model
-    if not (model.endogenous and model.instruments):
-        return ""
-    blocks = (model.instruments, model.endogenous)
-    return " for ".join(
-        ", ".join(model.term_name(tuple((v, None) for v in t)) for t in b.terms) for b in blocks
-    )
-
-
-def _describe_verification(fit: Fit) -> str:
+def _describe_verification(fit: Estimates) -> str:
     agreed = "R and an independent Python engine agree"
     return agreed if fit.verification.ok else str(fit.verification)

@@ -1,26 +1,19 @@
 """Regression tables: what goes into each cell and note."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from panelproof.errors import LimitError, OptionError, PanelproofError, check_choice, did_you_mean
+from panelproof.errors import LimitError, OptionError, check_choice, did_you_mean, one_line
+from panelproof.formula.labels import Naming, ValueLabels
 from panelproof.report.table_formats import RegressionTable, Row
 from panelproof.report.table_notes import BELOW, write_notes
-from panelproof.report.terms import (
-    Fits,
-    Labeller,
-    Names,
-    ValueLabels,
-    choose_terms,
-    effect_dummies,
-    named_fits,
-    one_line,
-)
-from panelproof.results.fit import Fit
+from panelproof.report.terms import Fits, Names, choose_terms, named_fits
+from panelproof.results.estimates import Estimates
+from panelproof.results.second_tests import SecondTest
 
 MAX_CELLS = 20_000
 
@@ -75,17 +68,19 @@ def table(
         raise LimitError(
             f"The table would have over {MAX_CELLS:,} estimates. Choose some with keep= or drop=."
         )
-    labellers = {name: Labeller(fit.model, labels, value_labels) for name, fit in columns.items()}
+    naming = Naming(labels or {}, value_labels or {})
     tests = _match_bootstraps(columns, bootstraps)
     row_labels: dict[str, str] = {}
     cells, numbers = {}, []
     for name, fit in columns.items():
-        row_labels = labellers[name].coefficients(fit) | row_labels
+        row_labels = fit.term_labels(naming) | row_labels
         tidy = fit.tidy(level, exponentiate)
         tidy = tidy[tidy["term"].isin(terms)]
         plain = {test.term: test for test in tests[name] if test.null == 0 and test.term in terms}
         cells[name] = {
-            row.term: _cell(row, plain.get(row.term), digits, () if fit.estimator == "bayes" else cuts, below)
+            row.term: _cell(
+                row, plain.get(row.term), digits, () if fit.interval_kind == "credible" else cuts, below
+            )
             for row in tidy.itertuples()
         } | dict.fromkeys(fit.collinear, "omitted")
         numbers.append(_numbers(name, fit, tidy, row_labels, plain))
@@ -93,14 +88,18 @@ def table(
         Row("estimates", row_labels[term], tuple(c.get(term, "") for c in cells.values())) for term in terms
     ]
     rows += _rows("estimates", {name: _other_tests(tests[name], terms) for name in columns}, "")
-    rows += _rows("effects", {name: _effects(fit, labellers[name]) for name, fit in columns.items()}, "No")
+    rows += _rows(
+        "effects",
+        {name: dict.fromkeys(fit.table_effects(naming), "Yes") for name, fit in columns.items()},
+        "No",
+    )
     shown = _statistics(columns, statistics)
     rows += _rows("facts", {name: _facts(fit, shown) for name, fit in columns.items()}, "")
     rows.append(Row("facts", "Verification", tuple(_verdict(columns[name], tests[name]) for name in columns)))
     own_notes = write_notes(columns, tests, terms, cuts, below, level, exponentiate)
     return RegressionTable(
         tuple(columns),
-        tuple(labeller.outcome() for labeller in labellers.values()),
+        tuple(fit.outcome_label(naming) for fit in columns.values()),
         tuple(rows),
         tuple(map(one_line, [*own_notes, *([notes] if isinstance(notes, str) else notes or ())])),
         caption and one_line(caption),
@@ -122,16 +121,14 @@ def _format_p(p: float) -> str:
     return "<0.001" if p < 0.001 else f"{p:.3f}"
 
 
-def _bootstrap_p(test: Any) -> str:
+def _bootstrap_p(test: SecondTest) -> str:
     if test.p_value > 0:
         return f"[{_format_p(test.p_value)}]"
     # No draw was more extreme, which says only that p is within one step of zero.
-    draws = test.draws
-    distinct = min(draws.count, 2 ** (draws.n_clusters - 1)) if draws.kind == "rademacher" else draws.count
-    return "[<0.001]" if distinct > 1000 else f"[≤{math.ceil(1000 / distinct) / 1000:.3f}]"
+    return "[<0.001]" if test.resolution < 0.001 else f"[≤{math.ceil(1000 * test.resolution) / 1000:.3f}]"
 
 
-def _cell(row: Any, test: Any, digits: int, cuts: Sequence[float], below: str) -> str:
+def _cell(row: Any, test: SecondTest | None, digits: int, cuts: Sequence[float], below: str) -> str:
     under = {
         "se": format_estimate(row.std_error, digits),
         "t": f"{row.statistic:.2f}",
@@ -149,10 +146,9 @@ def _star_levels(stars: Any) -> list[float]:
     return sorted(set(cuts), reverse=True)
 
 
-def _match_bootstraps(columns: Mapping[str, Fit], given: Any) -> dict[str, list[Any]]:
-    def flatten(entry: Any) -> list[Any]:
-        entry = getattr(entry, "results", entry)
-        if isinstance(entry, list | tuple):
+def _match_bootstraps(columns: Mapping[str, Estimates], given: Any) -> dict[str, list[SecondTest]]:
+    def flatten(entry: Any) -> list[SecondTest]:
+        if isinstance(entry, Iterable) and not isinstance(entry, str):
             return [test for each in entry for test in flatten(each)]
         return [] if entry is None else [entry]
 
@@ -170,32 +166,21 @@ def _match_bootstraps(columns: Mapping[str, Fit], given: Any) -> dict[str, list[
         )
     found = dict(zip(columns, map(flatten, given), strict=True))
     for name, tests in found.items():
-        if not all(_is_test_of(columns[name], test) for test in tests):
+        if not all(isinstance(test, SecondTest) and test.is_of(columns[name]) for test in tests):
             raise OptionError(
                 f"The bootstrap for column {name!r} is not a wild_bootstrap of that column's fit."
             )
     return found
 
 
-def _is_test_of(fit: Fit, test: Any) -> bool:
-    if not hasattr(test, "impose_null") or test.cluster not in [way.label for way in fit.model.clusters]:
-        return False
-    try:
-        known = test.term in fit.coef.index
-        estimate = fit.coef[test.term] if known else fit.restrictions(f"{test.term} = 0")[0][0] @ fit.coef
-    except PanelproofError:
-        return False
-    return bool(abs(estimate - test.estimate) <= 1e-5 * test.std_error)
-
-
-def _other_tests(tests: Sequence[Any], terms: Sequence[str]) -> dict[str, str]:
+def _other_tests(tests: Sequence[SecondTest], terms: Sequence[str]) -> dict[str, str]:
     """Bootstraps of anything but a shown coefficient against zero, which need a row of their own."""
     others = [test for test in tests if test.null != 0 or test.term not in terms]
     return {one_line(f"Test of {test.term} = {test.null:g}"): _bootstrap_p(test) for test in others}
 
 
 def _numbers(
-    name: str, fit: Fit, tidy: pd.DataFrame, labels: Mapping[str, str], tests: Mapping[str, Any]
+    name: str, fit: Estimates, tidy: pd.DataFrame, labels: Mapping[str, str], tests: Mapping[str, SecondTest]
 ) -> pd.DataFrame:
     found = tidy.assign(
         bootstrap_p=[tests[term].p_value if term in tests else np.nan for term in tidy["term"]],
@@ -217,21 +202,7 @@ def _rows(section: str, by_column: Mapping[str, Mapping[str, str]], absent: str)
     return [row for row in rows if any(row.cells)]
 
 
-def _effects(fit: Fit, labeller: Labeller) -> dict[str, str]:
-    model = fit.model
-    fixed = [
-        *map(labeller.grouping, model.fixed_effects),
-        *map(labeller.variable, effect_dummies(fit).values()),
-    ]
-    found = [f"{label} fixed effects" for label in fixed]
-    for block in model.random_effects:
-        slopes = [" × ".join(map(labeller.variable, term)) for term in block.effects.terms]
-        kinds = ["intercept"] * block.effects.intercept + [f"slope of {slope}" for slope in slopes]
-        found += [f"Random {kind} by {labeller.grouping(block.grouping)}" for kind in kinds]
-    return dict.fromkeys(found, "Yes")
-
-
-def _statistics(columns: Mapping[str, Fit], wanted: Sequence[str] | None) -> Sequence[str]:
+def _statistics(columns: Mapping[str, Estimates], wanted: Sequence[str] | None) -> Sequence[str]:
     known = dict.fromkeys(name for fit in columns.values() for name in fit.statistics())
     for name in (wanted := [wanted] if isinstance(wanted, str) else wanted) or ():
         if name not in known:
@@ -239,32 +210,17 @@ def _statistics(columns: Mapping[str, Fit], wanted: Sequence[str] | None) -> Seq
     return _USUAL_STATISTICS if wanted is None else wanted
 
 
-def _facts(fit: Any, statistics: Sequence[str]) -> dict[str, str]:
-    known, model = fit.statistics(), fit.model
-    counts = fit.details.n_clusters if hasattr(fit, "details") else [fit.n_clusters] if model.clusters else []
-    if hasattr(fit, "request") and hasattr(fit, "details"):
-        errors = fit.request.kind
-    else:
-        errors = getattr(fit, "vcov_kind", "posterior" if fit.estimator == "bayes" else "model")
-    if model.clusters:
-        errors += " by " + " and ".join(way.label for way in model.clusters)
-    facts = {
-        "Model": fit.title,
-        "Standard errors": one_line(errors),
-        "Clusters": " and ".join(f"{count:,}" for count in counts) if model.clusters else "",
-        "Observations": f"{fit.nobs:,}",
-    }
+def _facts(fit: Estimates, statistics: Sequence[str]) -> dict[str, str]:
+    known, facts = fit.statistics(), fit.table_facts()
     for name in statistics:
         value = known.get(name, np.nan)
-        facts[name[0].upper() + name[1:]] = (
-            "" if np.isnan(value) else f"{value:,.{1 if abs(value) > 100 else 3}f}"
-        )
-    facts["First-stage F"] = "; ".join(f"{f:,.1f}" for f in fit.first_stage["f"]) if model.endogenous else ""
-    return facts
+        decimals = 1 if abs(value) > 100 else 3
+        facts[name[0].upper() + name[1:]] = "" if np.isnan(value) else f"{value:,.{decimals}f}"
+    return facts | fit.table_tests()
 
 
-def _verdict(fit: Fit, tests: Sequence[Any]) -> str:
-    if getattr(fit, "converged", True) is False:
-        return "NOT CONVERGED"
+def _verdict(fit: Estimates, tests: Sequence[SecondTest]) -> str:
+    if fit.failures and fit.verification.status != "failed":
+        return "; ".join(fit.failures).upper()
     unsound = sorted({test.verification.status for test in tests} - {"verified", fit.verification.status})
     return _VERDICTS[fit.verification.status] + (f"; bootstrap {_VERDICTS[unsound[0]]}" if unsound else "")

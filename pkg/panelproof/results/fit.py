@@ -1,22 +1,18 @@
-"""What every estimator's result has."""
+"""Estimates that come from a model and its sample."""
 
-import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from panelproof.errors import counted
-from panelproof.formula.hypothesis import Restrictions, parse_restrictions
-from panelproof.formula.model import ColumnKey, Model
-from panelproof.results.distributions import critical_value, two_sided_p
-from panelproof.results.summary import Summarised, Summary, lay_out
-from panelproof.results.verification import Provenance, Verification
-from panelproof.results.wald import Test, refuse_singular, wald_chi2
+from panelproof.errors import counted, joined, listing, one_line, warn
+from panelproof.formula.labels import Labeller, Naming
+from panelproof.formula.model import INTERCEPT, ColumnKey, Model
+from panelproof.formula.parser import parse
+from panelproof.formula.syntax import column_names
+from panelproof.results.estimates import Estimates, estimate_fields
 
 _MAKETABLES_STATISTICS = {
     "r2": "R²",
@@ -30,48 +26,43 @@ _MAKETABLES_STATISTICS = {
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Fit(Summarised):
-    """Estimates and their covariance, indexed by R's term names."""
+class Fit(Estimates):
+    """A model's coefficients, under R's term names."""
 
-    estimator: str  # the public function that made it, such as "feols"
-    title: str  # the kind of model, in words
     model: Model
+    family: str
+    link: str
     keys: tuple[ColumnKey, ...]  # the design column behind each coefficient
-    coef: pd.Series
-    vcov: pd.DataFrame
-    df: pd.Series  # of each coefficient's t test; infinite for a z test
-    covariance: str  # its kind, clusters and correction, in words
     used: np.ndarray  # a mask over the rows of the data
     dropped: dict[str, int]  # rows, by reason
-    collinear: tuple[str, ...]  # columns that have no estimate
-    verification: Verification
-    provenance: Provenance
 
     @property
     def formula(self) -> str:
         return self.model.spec.text
 
     @property
-    def engine(self) -> str:
-        return self.provenance.engine
-
-    @cached_property
     def nobs(self) -> int:
         return int(np.count_nonzero(self.used))
 
     @property
-    def se(self) -> pd.Series:
-        # A variance of zero can round to below it. The fit has warned of that, and its error is NaN.
-        with np.errstate(invalid="ignore"):
-            return self._series(np.sqrt(np.diag(self.vcov)), "std_error")
+    def cluster_counts(self) -> tuple[int, ...]:
+        """For each of the model's clusterings."""
+        return ()
 
     @property
-    def statistic(self) -> pd.Series:
-        return (self.coef / self.se).rename("statistic")
+    def n_clusters(self) -> int | None:
+        """Of two ways, the smaller number."""
+        return min(self.cluster_counts, default=None)
 
     @property
-    def pvalue(self) -> pd.Series:
-        return self._series(two_sided_p(self.statistic.to_numpy(), self.df.to_numpy()), "p_value")
+    def short_name(self) -> str:
+        """Such as "GEE". Empty for a plain regression."""
+        return ""
+
+    @property
+    def effect_dummies(self) -> dict[str, int]:
+        """The factors that stand for fixed effects, and their variables."""
+        return {}
 
     @property
     def term_groups(self) -> dict[str, list[str]]:
@@ -81,100 +72,114 @@ class Fit(Summarised):
             groups.setdefault(self.model.term_name(key), []).append(name)
         return groups
 
-    def conf_int(self, level: float = 0.95) -> pd.DataFrame:
-        margin = critical_value(level, self.df.to_numpy()) * self.se
-        return pd.DataFrame({"conf_low": self.coef - margin, "conf_high": self.coef + margin})
+    @property
+    def term_aliases(self) -> dict[str, list[str]]:
+        """A column of the data stands for the main effects that are built from it."""
+        found: dict[str, list[str]] = {}
+        for name, key in zip(self.coef.index, self.keys, strict=True):
+            if len(key) == 1:
+                for column in column_names(parse(self.model.variables[key[0][0]].label)):
+                    found.setdefault(column, []).append(name)
+        return found
 
-    def tidy(self, level: float = 0.95, exponentiate: bool = False) -> pd.DataFrame:
-        """A row for each term.
+    @property
+    def nuisance_terms(self) -> list[str]:
+        return [*self.effect_dummies, INTERCEPT] if self.effect_dummies else []
 
-        Args:
-            level: The confidence level.
-            exponentiate: Give rate or odds ratios. As in R's broom, the estimate and its interval are
-                exponentiated, and the standard error stays on the log scale.
-        """
-        table = pd.concat([self.coef, self.se, self.statistic, self.pvalue, self.conf_int(level)], axis=1)
-        if exponentiate:
-            ratios = ["estimate", "conf_low", "conf_high"]
-            table[ratios] = np.exp(table[ratios])
-        return table.reset_index()
+    def give_warnings(self) -> None:
+        """First, of columns and rows that went for a reason that the user may not expect."""
+        if self.collinear:
+            others = "the fixed effects or earlier terms" if self.model.fixed_effects else "earlier terms"
+            warn(f"Dropped {listing(self.collinear)}: collinear with {others}, so there is no estimate.")
+        for reason, count in self.dropped.items():
+            if reason.startswith("not finite: "):
+                warn(
+                    f"Dropped {count:,} rows where {reason.removeprefix('not finite: ')} is infinite or undefined."
+                )
+        super().give_warnings()
 
-    def restrictions(self, hypothesis: str | Sequence[str]) -> Restrictions:
-        """A hypothesis as a matrix on the coefficients."""
-        return parse_restrictions(hypothesis, list(self.coef.index), self.term_groups)
+    def outcome_label(self, naming: Naming) -> str:
+        return Labeller(self.model, naming).outcome()
 
-    def wald(self, hypothesis: str | Sequence[str] | None = None) -> Test:
-        """A joint test under the fit's own covariance.
+    def term_labels(self, naming: Naming) -> dict[str, str]:
+        return Labeller(self.model, naming).coefficients(self.coef.index, self.keys)
 
-        Args:
-            hypothesis: Restrictions such as "a = 0, b - c = 1", or a list of terms that are all zero. A
-                factor's name stands for all its dummies. By default, every coefficient but the intercept.
-        """
-        slopes = [name for name, key in zip(self.coef.index, self.keys, strict=True) if key]
-        matrix, values, labels = self.restrictions(slopes if hypothesis is None else hypothesis)
-        distances, covariance = (
-            matrix @ self.coef.to_numpy() - values,
-            matrix @ self.vcov.to_numpy() @ matrix.T,
-        )
-        chi2 = wald_chi2(distances, covariance)
-        if np.isnan(chi2):
-            raise refuse_singular(len(values))
-        shrinkage, df = self._wald_reference(matrix)
-        table = pd.DataFrame({"estimate": distances, "std_error": np.sqrt(np.diag(covariance))}, index=labels)
-        return Test("Wald test", table, shrinkage * chi2 / len(values), len(values), df, self.covariance)
+    def table_effects(self, naming: Naming) -> list[str]:
+        words = Labeller(self.model, naming)
+        fixed = [
+            *map(words.grouping, self.model.fixed_effects),
+            *map(words.variable, self.effect_dummies.values()),
+        ]
+        return [f"{label} fixed effects" for label in fixed] + [
+            f"Random {kind} by {words.grouping(block.grouping)}"
+            for block in self.model.random_effects
+            for kind in words.random_effects(block)
+        ]
 
-    def summary(self, level: float = 0.95, exponentiate: bool = False) -> Summary:
-        """The estimates, and all that is needed to know how they were made."""
-        table = self._summary_table(level, exponentiate)
-        reasons = ", ".join(f"{count:,} {reason}" for reason, count in self.dropped.items())
-        facts = {
+    def table_facts(self) -> dict[str, str]:
+        errors = self._covariance_name()
+        if self.model.clusters:
+            errors += " by " + " and ".join(way.label for way in self.model.clusters)
+        return {
+            "Model": self.title,
+            "Standard errors": one_line(errors),
+            "Clusters": " and ".join(f"{count:,}" for count in self.cluster_counts),
             "Observations": f"{self.nobs:,}",
-            "Dropped": f"{counted(sum(self.dropped.values()), 'row')}: {reasons}" if reasons else "no rows",
-            **({"Collinear": ", ".join(self.collinear) + " (dropped)"} if self.collinear else {}),
-            **({"Weights": self.model.variables[w].label} if (w := self.model.weights) is not None else {}),
-            **({"Time step": str(self.model.source.grid)} if self.model.has_shifts() else {}),
-            **self._summary_facts(),
-            "Covariance": self.covariance,
-            "Tests": self.describe_tests(),
-            "Computed by": str(self.provenance),
-            "Verification": str(self.verification),
         }
-        return lay_out(f"{self.title}: {self.formula}", table, facts, self._summary_notes())
 
-    def describe_tests(self) -> str:
-        if np.isinf(self.df).all():
-            return "z (normal; infinite degrees of freedom)"
-        low, high = (
-            f"{df:,.0f}" if df == round(df) else f"{df:.1f}" for df in (self.df.min(), self.df.max())
+    def table_notes(self) -> dict[str, str]:
+        return super().table_notes() | {
+            "Weights": self.model.options["weights"] or "",
+            "Offset": " + ".join(self.model.variables[v].label for v in self.model.offsets),
+        }
+
+    def as_data(self) -> dict[str, Any]:
+        return {"formula": self.formula, "dropped": self.dropped} | super().as_data()
+
+    def _covariance_name(self) -> str:
+        """In a word, such as "CR1"."""
+        return "model"
+
+    def _method_name(self) -> str:
+        """What follows "We modelled the outcome by"."""
+        return self.title[0].lower() + self.title[1:]
+
+    def _heading(self) -> str:
+        return f"{self.title}: {self.formula}"
+
+    def _summary_facts(self) -> dict[str, str]:
+        model, reasons = (
+            self.model,
+            ", ".join(f"{count:,} {reason}" for reason, count in self.dropped.items()),
         )
-        return f"t with {low if low == high else f'{low} to {high}'} degrees of freedom"
+        return super()._summary_facts() | {
+            "Dropped": f"{counted(sum(self.dropped.values()), 'row')}: {reasons}" if reasons else "no rows",
+            "Collinear": ", ".join(self.collinear) + " (dropped)" if self.collinear else "",
+            "Weights": "" if model.weights is None else model.variables[model.weights].label,
+            "Time step": str(model.source.grid) if model.has_shifts() else "",
+        }
 
-    def statistics(self) -> dict[str, float]:
-        """Measures of fit, by name."""
-        return {}
+    def _design_sentences(self) -> Iterator[str]:
+        model, words = self.model, Labeller(self.model)
+        yield f"We modelled {words.outcome()} by {self._method_name()}. The formula was {self.formula}."
+        yield from self._effects_sentences(words)
+        if model.weights is not None:
+            yield f"Rows were weighted by {words.variable(model.weights)}."
+        if model.offsets:
+            yield f"The offset is {' + '.join(map(words.variable, model.offsets))}."
+        if model.has_shifts():
+            yield f"Lags, leads and differences follow the calendar (time step: {model.source.grid}), not the rows."
+        reasons = "; ".join(f"{count:,} {reason}" for reason, count in self.dropped.items())
+        dropped = (
+            f", after dropping {counted(sum(self.dropped.values()), 'row')} ({reasons})" if reasons else ""
+        )
+        yield f"The sample has {counted(self.nobs, 'observation')}{dropped}."
+        if self.collinear:
+            yield f"Omitted as collinear: {joined(self.collinear)}."
 
-    def methods(self) -> str:
-        """A paragraph for a paper, with conventions, versions and references."""
-        from panelproof.report.methods import methods
-
-        return methods(self)
-
-    def to_r_script(self, folder: str | os.PathLike[str], name: str = "replicate") -> Path:
-        """Write a plain R script and its data, which reproduce this fit without panelproof.
-
-        The script ends by comparing its numbers with this fit's, and stops if they differ. Only unedited
-        files from an earlier call are ever replaced.
-
-        Args:
-            folder: Where to write. It is made if need be.
-            name: The files' stem, so that several fits can share a folder.
-
-        Returns:
-            The script's path.
-        """
-        from panelproof.report.r_script import write_r_script
-
-        return write_r_script(self, folder, name)
+    def _effects_sentences(self, words: Labeller) -> Iterator[str]:
+        for block in self.model.random_effects:
+            yield f"It has a random {joined(words.random_effects(block))} for each {words.grouping(block.grouping)}."
 
     # maketables renders any object that has the members below.
 
@@ -202,39 +207,15 @@ class Fit(Summarised):
     def __maketables_stat__(self, key: str) -> Any:
         facts = {
             "N": self.nobs,
-            "n_clusters": getattr(self, "n_clusters", None),
+            "n_clusters": self.n_clusters,
             "se_type": self.covariance,
             "verification": self.verification.status,
         }
         return facts[key] if key in facts else self.statistics().get(_MAKETABLES_STATISTICS.get(key, key))
-
-    def _series(self, values: np.ndarray, name: str) -> pd.Series:
-        return pd.Series(values, index=self.coef.index, name=name)
-
-    def _wald_reference(self, matrix: np.ndarray) -> tuple[float, float]:
-        """The factor on the F statistic of these restrictions, and its denominator degrees of freedom."""
-        return 1.0, float(self.df.min())
-
-    def _summary_table(self, level: float, exponentiate: bool) -> pd.DataFrame:
-        table = self.tidy(level, exponentiate).set_index("term")
-        return table.rename(columns={"estimate": "exp(estimate)"}) if exponentiate else table
-
-    def _summary_facts(self) -> dict[str, str]:
-        return {}
-
-    def _summary_notes(self) -> list[str]:
-        return []
 
 
 def coefficient_fields(
     model: Model, keys: Sequence[ColumnKey], coef: Any, vcov: Any, df: Any
 ) -> dict[str, Any]:
     """An engine's arrays as the fields of `Fit` that hold them."""
-    terms = pd.Index(model.column_names(keys), name="term")
-    return {
-        "model": model,
-        "keys": tuple(keys),
-        "coef": pd.Series(coef, index=terms, name="estimate", dtype=float),
-        "vcov": pd.DataFrame(vcov, index=terms, columns=terms),
-        "df": pd.Series(df, index=terms, name="df", dtype=float),
-    }
+    return {"model": model, "keys": tuple(keys), **estimate_fields(model.column_names(keys), coef, vcov, df)}

@@ -26,6 +26,18 @@ class Summarised:
     def summary(self) -> Summary:
         raise NotImplementedError
 
+    def as_table(self) -> pd.DataFrame:
+        """Its numbers, for a CSV file."""
+        raise NotImplementedError
+
+    def as_data(self) -> Any:
+        """Its numbers, for JSON."""
+        return self.as_table()
+
+    def figures(self) -> list[Any]:
+        """Its plots, for a report."""
+        return []
+
     def __repr__(self) -> str:
         return str(self.summary())
 
@@ -42,7 +54,8 @@ def format_number(value: Any) -> str:
 
 
 def lay_out(title: str, table: pd.DataFrame, facts: Mapping[str, str], notes: Sequence[str] = ()) -> Summary:
-    """A title, a table with its index, a labelled line for each fact, and closing notes."""
+    """A title, a table with its index, a labelled line for each fact that is not empty, and closing notes."""
+    facts = {label: fact for label, fact in facts.items() if fact}
     cells = table.map(format_number).rename_axis(None)
     width = max(map(len, facts), default=0) + 2
     lines = [title, "", *([_text_table(cells), ""] if len(cells) else [])]

@@ -2,7 +2,7 @@
 
 import html
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -42,6 +42,9 @@ class Verification:
         """What was compared, and how far apart the engines were."""
         rows = [(*check[:3], check.ok, check.detail) for check in self.checks]
         return pd.DataFrame(rows, columns=["quantity", "difference", "tolerance", "ok", "detail"])
+
+    def as_data(self) -> dict[str, Any]:
+        return {"ok": self.ok, "status": self.status, "reason": self.reason, "checks": self.table}
 
     def __bool__(self) -> bool:
         return self.ok

@@ -32,6 +32,10 @@ class Test(Summarised):
     def p_value(self) -> float:
         return f_tail(self.statistic, self.df_numerator, self.df_denominator)
 
+    def as_table(self) -> pd.DataFrame:
+        row = (self.statistic, self.df_numerator, self.df_denominator, self.p_value)
+        return pd.DataFrame([row], columns=["statistic", "df_numerator", "df_denominator", "p_value"])
+
     def summary(self) -> Summary:
         result = f"F({self.df_numerator}, {self.df_denominator:.4g}) = {self.statistic:.4g}"
         if np.isinf(self.df_denominator):

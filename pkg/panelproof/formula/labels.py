@@ -1,0 +1,102 @@
+"""Readable names for the parts of a model."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from panelproof.errors import one_line
+from panelproof.formula.compiler import FACTORS
+from panelproof.formula.model import ColumnKey, Grouping, Model, RandomBlock, spell_level
+from panelproof.formula.parser import parse
+from panelproof.formula.syntax import (
+    Binary,
+    Call,
+    Group,
+    Literal,
+    Name,
+    Node,
+    Sum,
+    Unary,
+    column_names,
+    spell,
+)
+
+ValueLabels = Mapping[str, Mapping[Any, str]]
+
+
+class Naming(NamedTuple):
+    """A caller's names for columns and coefficients, and for the codes in a column."""
+
+    labels: Mapping[str, str] = {}
+    value_labels: ValueLabels = {}
+
+
+class Labeller:
+    """Readable names for the parts of one model, from its Panel's labels and the caller's."""
+
+    def __init__(self, model: Model, naming: Naming = Naming()) -> None:  # noqa: B008 - it is immutable
+        self.model = model
+        self.labels = {**(model.source.labels or {}), **naming.labels}
+        self.value_labels = {**(model.source.value_labels or {}), **naming.value_labels}
+
+    def outcome(self) -> str:
+        successes, failures = self.model.response, self.model.failures
+        return self.variable(successes) + ("" if failures is None else f" against {self.variable(failures)}")
+
+    def variable(self, position: int) -> str:
+        label = self.model.variables[position].label
+        return one_line(self.labels.get(label) or self._in_words(parse(label)))
+
+    def grouping(self, grouping: Grouping) -> str:
+        return " × ".join(map(self.variable, grouping.variables))
+
+    def random_effects(self, block: RandomBlock) -> list[str]:
+        slopes = [f"slope of {' × '.join(map(self.variable, term))}" for term in block.effects.terms]
+        return ["intercept", *slopes] if block.effects.intercept else slopes
+
+    def coefficients(self, names: Sequence[str], keys: Sequence[ColumnKey]) -> dict[str, str]:
+        found = {}
+        for name, key in zip(names, keys, strict=True):
+            built = " × ".join(self._part(position, level) for position, level in key) or "Intercept"
+            found[name] = one_line(self.labels.get(name) or built)
+        return found
+
+    def _part(self, position: int, level: int | None) -> str:
+        variable, label = self.model.variables[position], self.variable(position)
+        if level is None or variable.levels is None:
+            return label
+        value, (column, *_) = spell_level(variable.levels[level]), column_names(parse(variable.label))
+        is_logical = variable.levels.dtype == bool
+        codes = (
+            {} if is_logical else {spell_level(k): v for k, v in self.value_labels.get(column, {}).items()}
+        )
+        label = label if is_logical and value == "TRUE" else f"{label}: {codes.get(value, value)}"
+        return label if variable.by is None else f"{label} × {self.variable(variable.by)}"
+
+    def _in_words(self, node: Node) -> str:
+        words = self._in_words
+        match node:
+            case Name(name):
+                return self.labels.get(name) or name
+            case Call(function, (inner, *_)) if function in (*FACTORS, "I", "as.numeric"):
+                return words(inner)
+            case Call("interaction", arguments):
+                return " × ".join(map(words, arguments))
+            case Call("l" | "f" as shift, (inner, *rest), ()) if all(isinstance(k, Literal) for k in rest):
+                return f"{words(inner)} ({'lag' if shift == 'l' else 'lead'} {spell(rest[0]) if rest else 1})"
+            case Call(function, arguments, keywords):
+                named = [f"{key} = {words(value)}" for key, value in keywords]
+                return f"{function}({', '.join([*map(words, arguments), *named])})"
+            case Binary(operator, left, right):
+                gap = "" if operator == "^" else " "
+                return f"{self._operand(left)}{gap}{operator}{gap}{self._operand(right)}"
+            case Sum(first, rest):
+                return self._operand(first) + "".join(f" {sign} {self._operand(item)}" for sign, item in rest)
+            case Unary(operator, operand):
+                return operator + self._operand(operand)
+            case Group(inner):
+                return f"({words(inner)})"
+        return spell(node)
+
+    def _operand(self, node: Node) -> str:
+        is_wrapped = isinstance(node, Call) and node.function in ("I", "as.numeric")
+        return f"({self._in_words(node)})" if is_wrapped else self._in_words(node)

@@ -1,0 +1,33 @@
+"""What a reader of a result must know. Every output reads these records, and none keeps its own."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from panelproof.errors import listing
+
+
+@dataclass(frozen=True)
+class Caution:
+    message: str  # in which "{terms}" stands for the terms' names
+    terms: tuple[str, ...] = ()  # the coefficients that it concerns; none if it concerns the whole result
+    withholds_tests: bool = False  # these terms have no valid p-value or interval
+    failure: str = ""  # why the numbers must not be used, in a word or two, such as "not converged"
+    is_warned: bool = False  # it is also a Python warning, given when the result is made
+
+    @property
+    def text(self) -> str:
+        return self.message.replace("{terms}", listing(self.terms))
+
+    @property
+    def is_failure(self) -> bool:
+        return bool(self.failure)
+
+    def about(self, shown: Collection[str]) -> "Caution | None":
+        """As it applies where only these terms are shown. A failure applies whatever is shown."""
+        if not self.terms or self.is_failure:
+            return self
+        terms = tuple(term for term in self.terms if term in shown)
+        return replace(self, terms=terms) if terms else None
+
+    def __str__(self) -> str:
+        return self.text
