@@ -75,7 +75,7 @@ def test_other_differences_are_named(fits, panel, short_run):
     assert side.about.estimand.tolist() == ["population-averaged", "population-averaged", "within"]
     notes = " ".join(side.notes)
     for words in (
-        "short DID NOT CONVERGE",
+        "short: NOT CONVERGED",
         "different scales",
         "offsets differ",
         "60 missing l(x)",

@@ -26,7 +26,7 @@ def test_the_plot_draws_each_interval_under_its_name(awkward_fit):
     for lines, fit in zip(axis.collections, (awkward_fit, other), strict=True):
         assert np.array(lines.get_segments())[:, :, 0] == pytest.approx(fit.conf_int(0.9).to_numpy())
     entries = [text.get_text() for text in figure.legends[0].get_texts()]
-    assert entries[0] == "_a" and entries[1].endswith("(verification FAILED)")
+    assert entries[0] == "_a" and entries[1].endswith("(VERIFICATION FAILED)")
     assert to_png(figure).startswith(b"\x89PNG")
 
 

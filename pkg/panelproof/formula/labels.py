@@ -1,7 +1,8 @@
 """Readable names for the parts of a model."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
 from panelproof.errors import one_line
 from panelproof.formula.compiler import FACTORS
@@ -23,17 +24,19 @@ from panelproof.formula.syntax import (
 ValueLabels = Mapping[str, Mapping[Any, str]]
 
 
-class Naming(NamedTuple):
+@dataclass(frozen=True)
+class Naming:
     """A caller's names for columns and coefficients, and for the codes in a column."""
 
-    labels: Mapping[str, str] = {}
-    value_labels: ValueLabels = {}
+    labels: Mapping[str, str] = field(default_factory=dict)
+    value_labels: ValueLabels = field(default_factory=dict)
 
 
 class Labeller:
     """Readable names for the parts of one model, from its Panel's labels and the caller's."""
 
-    def __init__(self, model: Model, naming: Naming = Naming()) -> None:  # noqa: B008 - it is immutable
+    def __init__(self, model: Model, naming: Naming | None = None) -> None:
+        naming = naming or Naming()
         self.model = model
         self.labels = {**(model.source.labels or {}), **naming.labels}
         self.value_labels = {**(model.source.value_labels or {}), **naming.value_labels}

@@ -29,7 +29,7 @@ def methods(result: Described | Sequence[Described], *, references: bool = True)
         result: A fit, a posterior, a bootstrap or a comparison's board; or a list, for a paragraph each.
         references: End with the list of the works cited.
     """
-    results, works = result if isinstance(result, list | tuple) else [result], dict(WORKS)
+    results, works = list(result) if isinstance(result, Sequence) else [result], dict(WORKS)
     for each in results:
         if not isinstance(each, Described):
             raise OptionError(
