@@ -10,10 +10,10 @@ from numpy.testing import assert_allclose
 import panelproof as pp
 from glm.simulated import panel_of, simulate
 from panelproof.engines.python.gee.equations import fit_gee
-from panelproof.engines.r import glm as in_r
+from panelproof.engines.r import gee as in_r
 from panelproof.errors import DataError, EstimationError, FormulaError, LimitError, OptionError
-from panelproof.results.glm import CORRELATIONS, GeeRequest
-from panelproof.verify.glm import compare_gee
+from panelproof.results.gee import CORRELATIONS, GeeRequest
+from panelproof.verify.gee import compare_gee
 from support.direct_r import run_r
 
 FRAME = simulate(1, units=120)

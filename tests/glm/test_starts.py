@@ -5,11 +5,11 @@ import pytest
 
 import panelproof as pp
 from glm.simulated import simulate
-from panelproof.engines.r import glm as in_r
+from panelproof.engines.r import mixed as in_r
 from panelproof.errors import VerificationWarning
 from panelproof.inference import mixed_engines
-from panelproof.results.glm import MixedRequest
-from panelproof.verify.glm import compare_mixed
+from panelproof.results.mixed import MixedRequest
+from panelproof.verify.mixed import compare_mixed
 
 FRAME = simulate(5, units=40, sd=0.9, slope_sd=0.6)
 MODELS = [

@@ -21,7 +21,7 @@ from panelproof.inference.glm_fit import FAMILY_NAMES, SelectedFormula, choose_f
 from panelproof.inference.posterior import Posterior, whole_number
 from panelproof.preparing import Prepared, in_two_steps
 from panelproof.results.fit import coefficient_fields
-from panelproof.results.glm import MIXED_LINKS
+from panelproof.results.mixed import MIXED_LINKS
 from panelproof.results.verification import Provenance, Verification
 
 MAX_STORED_VALUES = 5 * 10**8

@@ -13,7 +13,7 @@ from panelproof.engines.python.design import fill_columns
 from panelproof.engines.python.gee.equations import fit_gee
 from panelproof.engines.python.glm.families import invert_link
 from panelproof.engines.python.sample import Sample
-from panelproof.engines.r import glm as in_r
+from panelproof.engines.r import gee as in_r
 from panelproof.errors import EstimationError, OptionError, UnsupportedError, check_choice
 from panelproof.formula.binding import bind, check_parts
 from panelproof.formula.labels import Labeller
@@ -31,8 +31,8 @@ from panelproof.inference.prediction import NewRows
 from panelproof.preparing import Prepared, in_two_steps
 from panelproof.progress import showing_time
 from panelproof.results.cautions import Caution
-from panelproof.results.glm import CORRELATIONS, GEE_COVARIANCES, GEE_LINKS, GeeEstimate, GeeRequest
-from panelproof.verify.glm import compare_gee
+from panelproof.results.gee import CORRELATIONS, GEE_COVARIANCES, GEE_LINKS, GeeEstimate, GeeRequest
+from panelproof.verify.gee import compare_gee
 
 _FEW_CLUSTERS = 40
 _OTHER_NAMES = {"naive": "model", "md": "bias-corrected", "bias_corrected": "bias-corrected"}

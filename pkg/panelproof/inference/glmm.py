@@ -21,12 +21,7 @@ from panelproof.inference.glmm_fit import GlmmFit
 from panelproof.inference.mixed_engines import run_mixed
 from panelproof.preparing import Prepared, in_two_steps
 from panelproof.progress import showing_time
-from panelproof.results.glm import (
-    MAX_QUADRATURE_POINTS,
-    MIXED_LINKS,
-    MixedRequest,
-    has_one_intercept,
-)
+from panelproof.results.mixed import MAX_QUADRATURE_POINTS, MIXED_LINKS, MixedRequest, has_one_intercept
 
 
 @in_two_steps

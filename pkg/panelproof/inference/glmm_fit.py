@@ -18,7 +18,7 @@ from panelproof.inference.prediction import group_labels
 from panelproof.report.mixed import caterpillar
 from panelproof.results.cautions import Caution
 from panelproof.results.distributions import critical_value
-from panelproof.results.glm import QUADRATURE_SETTLED, Maximum, MixedEstimate, has_one_intercept
+from panelproof.results.mixed import QUADRATURE_SETTLED, Maximum, MixedEstimate, has_one_intercept
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -10,7 +10,7 @@ import pandas as pd
 from panelproof.data.panel import Panel
 from panelproof.engines.python.glm.lasso import fit_lasso
 from panelproof.engines.python.glm.problem import usable_sample
-from panelproof.engines.r import glm as in_r
+from panelproof.engines.r import lasso as in_r
 from panelproof.errors import FormulaError, OptionError, check_choice, listing, warn
 from panelproof.formula.binding import bind, check_parts
 from panelproof.formula.model import Model
@@ -26,10 +26,10 @@ from panelproof.inference.glm_fit import (
 )
 from panelproof.progress import showing_time
 from panelproof.report.mixed import lasso_curve
-from panelproof.results.glm import LassoPath
+from panelproof.results.lasso import LassoPath
 from panelproof.results.summary import Summarised, Summary, lay_out
 from panelproof.results.verification import Provenance, Verification
-from panelproof.verify.glm import compare_lasso
+from panelproof.verify.lasso import compare_lasso
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -6,13 +6,13 @@ import numpy as np
 
 from panelproof.engines.python.mixed.fitting import fit_mixed
 from panelproof.engines.r import client
-from panelproof.engines.r import glm as in_r
+from panelproof.engines.r import mixed as in_r
 from panelproof.errors import EstimationError, LimitError
 from panelproof.formula.model import Model
 from panelproof.inference.checking import Checked, Once, run_checked
 from panelproof.progress import begin_long_work
-from panelproof.results.glm import SAME_HEIGHT, Maximum, MixedEstimate, MixedRequest
-from panelproof.verify.glm import compare_mixed, have_same_layout
+from panelproof.results.mixed import SAME_HEIGHT, Maximum, MixedEstimate, MixedRequest
+from panelproof.verify.mixed import compare_mixed, have_same_layout
 
 # For "auto" where the Python engine, which finds the number, has no answer.
 _POINTS_FOR_R_ALONE = 25

@@ -15,7 +15,7 @@ from panelproof.engines.python.sample import Sample
 from panelproof.errors import UnsupportedError, counted, warn
 from panelproof.formula.model import Block, Grouping, Model
 from panelproof.inference.prediction import NewRows, spelt_groups
-from panelproof.results.glm import has_one_intercept
+from panelproof.results.mixed import has_one_intercept
 
 if TYPE_CHECKING:
     from panelproof.inference.glmm_fit import GlmmFit

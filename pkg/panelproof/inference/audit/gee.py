@@ -15,7 +15,7 @@ from panelproof.inference.audit.moments import Equations
 from panelproof.inference.audit.recipes import Recipe
 from panelproof.inference.audit.verdict import Audit, conclude
 from panelproof.inference.gee import GeeFit, gee
-from panelproof.results.glm import GEE_LINKS
+from panelproof.results.gee import GEE_LINKS
 
 _STRUCTURES = {
     "Independence": "independence",

@@ -7,7 +7,7 @@ import numpy as np
 from numba import njit
 
 from panelproof.errors import LimitError
-from panelproof.results.glm import MAX_AR1_SPAN, MAX_UNSTRUCTURED_PERIODS
+from panelproof.results.gee import MAX_AR1_SPAN, MAX_UNSTRUCTURED_PERIODS
 
 _compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
 _NEARLY_SINGULAR = 1e-8

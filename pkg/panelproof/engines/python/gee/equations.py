@@ -16,7 +16,7 @@ from panelproof.engines.python.glm.problem import (
 )
 from panelproof.errors import EstimationError
 from panelproof.formula.model import Model
-from panelproof.results.glm import GeeEstimate, GeeRequest
+from panelproof.results.gee import GeeEstimate, GeeRequest
 
 _MOST_ITERATIONS = 300
 _SETTLED = 1e-8  # the last step, in standard errors

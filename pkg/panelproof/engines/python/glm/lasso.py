@@ -22,7 +22,8 @@ from panelproof.engines.python.glm.separation import weighted_gram
 from panelproof.errors import EstimationError
 from panelproof.formula.model import Model
 from panelproof.progress import progress_bar
-from panelproof.results.glm import GEE_LINKS, N_PENALTIES, LassoPath
+from panelproof.results.gee import GEE_LINKS
+from panelproof.results.lasso import N_PENALTIES, LassoPath
 
 
 class _Lasso:

@@ -9,7 +9,7 @@ from panelproof.engines.python.mixed.factorisation import Coupling, Factor
 from panelproof.engines.python.mixed.laplace import find_modes
 from panelproof.engines.python.mixed.likelihood import Likelihood, Rows, row_derivatives
 from panelproof.engines.python.mixed.optimiser import not_converged
-from panelproof.results.glm import MixedEstimate
+from panelproof.results.mixed import MixedEstimate
 
 # The trapezoid rule converges geometrically on smooth integrands that vanish at both ends.
 _GRID = np.linspace(-14, 14, 141)

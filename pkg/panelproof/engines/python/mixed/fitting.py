@@ -12,7 +12,7 @@ from panelproof.engines.python.mixed.peaks import Landscape, Peak
 from panelproof.engines.python.mixed.terms import Term, build_terms, pack, refuse_unidentified, unpack
 from panelproof.errors import EstimationError
 from panelproof.formula.model import Model
-from panelproof.results.glm import (
+from panelproof.results.mixed import (
     MIXED_LINKS,
     QUADRATURE_LADDER,
     QUADRATURE_SETTLED,

@@ -17,7 +17,7 @@ from panelproof.engines.python.mixed.quadrature import RandomIntercept
 from panelproof.engines.python.mixed.starts import find_starts, lower_triangle
 from panelproof.engines.python.mixed.terms import Term, count_entries, pack, unpack
 from panelproof.errors import EstimationError
-from panelproof.results.glm import MIXED_LINKS, POISSON_SIZE, SAME_HEIGHT, MixedEstimate, MixedRequest
+from panelproof.results.mixed import MIXED_LINKS, POISSON_SIZE, SAME_HEIGHT, MixedEstimate, MixedRequest
 
 
 class Peak(NamedTuple):

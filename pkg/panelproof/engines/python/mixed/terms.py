@@ -14,7 +14,7 @@ from panelproof.engines.python.glm.problem import Problem, standard_basis
 from panelproof.engines.python.sample import Sample
 from panelproof.errors import EstimationError, LimitError
 from panelproof.formula.model import ColumnKey, RandomBlock
-from panelproof.results.glm import MAX_EFFECTS_PER_ROW
+from panelproof.results.mixed import MAX_EFFECTS_PER_ROW
 
 
 class Term(NamedTuple):
