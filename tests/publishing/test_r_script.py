@@ -1,6 +1,8 @@
 """The scripts run under plain Rscript, and their own last step compares R's numbers with the fit's."""
 
+import json
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -8,9 +10,12 @@ import pytest
 
 import panelproof as pp
 from panelproof.errors import OptionError, PanelproofError, UnsupportedError
+from panelproof.report.r_script import HELPERS, write_r_script
+from panelproof.report.r_script.shared import reported_facts
 from panelproof.results.linear import COVARIANCES
+from panelproof.results.script import Script
 from support import load_case
-from support.direct_r import rscript
+from support.direct_r import rscript, run_r
 from support.panels import as_panel, simulate
 from support.random_specs import random_spec
 
@@ -203,19 +208,20 @@ def test_the_script_stops_where_numbers_differ(awkward_fit, tmp_path):
 def test_the_files_hold_only_what_is_needed_and_only_as_text(awkward, tmp_path):
     script = pp.feols(f"y ~ {TERMS} | id", awkward, weights=WEIGHTS, **IN_PYTHON).to_r_script(tmp_path)
     data = pd.read_csv(tmp_path / "replicate.csv", dtype=str, keep_default_na=False)
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["replicate.R", "replicate.csv"]
+    assert sorted(path.name for path in tmp_path.glob("[!.]*")) == ["replicate.R", "replicate.csv"]
     assert len(data.columns) == 9 and all(name.isidentifier() for name in data.columns)
     assert set(data.id) == set(awkward.data.id.astype(str))
     assert not data.g.str.startswith("=").any()
     text = script.read_text(encoding="ascii")
     assert "feols(" in text and "source(" not in text
+    assert "row_before <- function" in text and "sandwich_parts" not in text
     assert all(line.startswith("#") for line in text.splitlines() if 'stop("run' in line)
 
 
 @pytest.mark.parametrize("name", ["replicate.R", "replicate.csv"])
 def test_only_its_own_unedited_files_are_replaced(awkward, awkward_fit, tmp_path, name):
     (tmp_path / name).write_text("mine")
-    with pytest.raises(PanelproofError, match="there already"):
+    with pytest.raises(PanelproofError, match="was not written by panelproof"):
         awkward_fit.to_r_script(tmp_path)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
     (tmp_path / name).unlink()
@@ -223,9 +229,54 @@ def test_only_its_own_unedited_files_are_replaced(awkward, awkward_fit, tmp_path
     assert "y ~ inst" in pp.feols("y ~ inst", awkward, **IN_PYTHON).to_r_script(tmp_path).read_text()
     edited = (tmp_path / name).read_bytes() + b"# my note\n"
     (tmp_path / name).write_bytes(edited)
-    with pytest.raises(PanelproofError, match="there already"):
+    with pytest.raises(PanelproofError, match="has been edited"):
         awkward_fit.to_r_script(tmp_path)
     assert (tmp_path / name).read_bytes() == edited
+
+
+def test_the_files_of_the_first_release_are_kept_when_replaced(awkward_fit, tmp_path):
+    seal = "# panelproof replaces this script and its data only while they match: 0123 4567\n"
+    old = {"replicate.R": f"# my note\n{seal}", "replicate.csv": "y\n1\n"}
+    for name, text in old.items():
+        (tmp_path / name).write_text(text)
+    with pytest.warns(pp.PanelproofWarning, match="kept in"):
+        assert "feols(" in awkward_fit.to_r_script(tmp_path).read_text()
+    assert {path.name: path.read_text() for path in tmp_path.glob("earlier-*/*")} == old
+
+
+def test_a_result_with_no_model_supplies_its_own_script(tmp_path):
+    frame = pd.DataFrame({"y": [1.0, 4.0, 2.0, 9.0, 3.0], "id": list("abcde")})
+    mean = SimpleNamespace(
+        title="A mean",
+        covariance="iid",
+        provenance="hand",
+        coef=pd.Series({"mean": frame.y.mean()}),
+        vcov=pd.DataFrame([[frame.y.var() / 5]]),
+        df=pd.Series([4.0]),
+        pvalue=pd.Series([np.nan]),
+    )
+    template = tmp_path / "mean.R.jinja"
+    template.write_text(
+        '{% extends "base.R.jinja" %}{% block model %}\n'
+        "n <- nrow(data); estimate <- mean(data$y); V <- matrix(var(data$y) / n); df <- n - 1\n{% endblock %}"
+    )
+    script = Script(template, reported_facts(mean, "y", 5, 1e-12), frame)
+    *_, row, verdict = rscript(write_r_script(script, tmp_path)).splitlines()
+    assert verdict.startswith("Reproduced on 5 rows")
+    assert row.split()[-1] == "NA"  # a p-value that the result withholds
+
+
+def test_the_helpers_define_each_name_once_and_use_no_unknown_one():
+    found = run_r(f"""
+        files <- list.files({json.dumps(str(HELPERS))}, full.names = TRUE)
+        code <- new.env()
+        for (file in files) sys.source(file, code)
+        names <- unlist(lapply(files, function(file) sapply(parse(file), function(line) as.character(line[[2]]))))
+        emit("twice", names[duplicated(names)])
+        emit("faults", capture.output(codetools::checkUsageEnv(code)))
+        emit("names", names)""")
+    assert "read_data" in found.pop("names")
+    assert [line for lines in found.values() for line in lines if line] == []
 
 
 def test_names_and_refusals(awkward, awkward_fit, tmp_path):

@@ -1,87 +1,79 @@
-"""A fit as a plain R script and its data, for a referee who has R and nothing else."""
+"""A result as a plain R script and its data, for a referee who has R and nothing else."""
 
-import hashlib
 import os
 import re
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from panelproof import __version__
-from panelproof.errors import OptionError, PanelproofError, UnsupportedError
+from panelproof.engines.r.requirements import R_CODE
+from panelproof.errors import OptionError, UnsupportedError
 from panelproof.report.csv_files import write_csv
-from panelproof.report.r_script import models, spelling
-from panelproof.report.r_script.variables import Variables
-from panelproof.results.fit import Fit
-from panelproof.saving import replacing
+from panelproof.report.r_script import gee, linear, mixed, spelling
+from panelproof.results.script import Script
+from panelproof.saving import OwnFiles
 
-_SEAL = "# panelproof replaces this script and its data only while they match: "
+HELPERS = R_CODE / "replication"
+# Release 0.1.0 ended its scripts with this line, and kept no ledger.
+_OLD_SEAL = b"# panelproof replaces this script and its data only while they match: "
 
 
-def write_r_script(fit: Fit, folder: str | os.PathLike[str], name: str = "replicate") -> Path:
-    """See `Fit.to_r_script`."""
-    if fit.estimator not in models.TEMPLATES:
+def script_of(fit: Any) -> Script:
+    writers = {"feols": linear, "fepois": linear, "lsdv": linear, "gee": gee, "glmm": mixed}
+    if fit.estimator not in writers:
         raise UnsupportedError(
             "A posterior has no R script, since R would not make PyMC's draws. "
             "Fit the same formula with glmm, or share post.idata."
         )
-    if not fit.keys:
-        raise UnsupportedError("The fit has no coefficient for a script to reproduce. Add a regressor.")
+    return writers[fit.estimator].script(fit)
+
+
+def write_r_script(script: Script, folder: str | os.PathLike[str], name: str = "replicate") -> Path:
+    """Write `name`.R and `name`.csv, and return the script's path. `folder` may be that path itself."""
+    folder = Path(folder)
+    if folder.suffix.lower() == ".r" and not folder.is_dir():
+        folder, name = folder.parent, folder.stem
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w. -]{0,99}", name, re.ASCII):
         raise OptionError(f"name={name!r} must be a plain file name: letters, digits, spaces and . - _")
-    if Path(folder).suffix.lower() == ".r" and not Path(folder).is_dir():
-        folder, name = Path(folder).parent, Path(folder).stem
-        return write_r_script(fit, folder, name)
-    script_path, data_path = Path(folder, f"{name}.R"), Path(folder, f"{name}.csv")
-    variables = Variables(fit.model, fit.used)
-    template, describe = models.TEMPLATES[fit.estimator]
-    body = _render(template, fit=fit, v=variables, name=name, version=__version__, **describe(fit, variables))
     with TemporaryDirectory() as scratch:
-        data = write_csv(variables.frame(), Path(scratch, "data.csv")).read_bytes()
-    _refuse_to_lose(script_path, data_path, data)
-    for path, content in {data_path: data, script_path: body + _seal(body, data)}.items():
-        with replacing(path) as partial:
-            partial.write_bytes(content)
-    return script_path
+        data = write_csv(script.data, Path(scratch, "data.csv")).read_bytes()
+    path = folder / f"{name}.R"
+    files = {f"{name}.csv": data, path.name: _render(script, name).encode("ascii")}
+    is_old = path.is_file() and _OLD_SEAL in path.read_bytes()
+    OwnFiles(folder, f"script-{name}", inherited=files if is_old else ()).write(files)
+    return path
 
 
-def _render(template: str, **facts: Any) -> bytes:
+def _render(script: Script, name: str) -> str:
     environment = Environment(
-        loader=PackageLoader(__name__, "templates"),
+        loader=FileSystemLoader([script.template.parent, Path(__file__).with_name("templates")]),
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {
-        "comment": spelling.comment,
-        "vector": spelling.vector,
-        "plus": spelling.plus,
+    filters = (spelling.comment, spelling.literal, spelling.plus, spelling.vector)
+    environment.filters |= {spell.__name__: spell for spell in filters}
+    template, numbers = environment.get_template(script.template.name), script.data.select_dtypes("number")
+    facts = script.facts | {"name": name, "version": __version__, "numbers": numbers.columns}
+    functions = _functions_called(
+        template.render(facts, functions=""), ("data", *script.helpers, "comparison")
+    )
+    return re.sub(r"\n{3,}", "\n\n", template.render(facts, functions=functions)).strip() + "\n"
+
+
+def _functions_called(code: str, files: tuple[str, ...]) -> str:
+    """The source, with its comment, of each function in these files that the code calls, directly or not."""
+    sources = {
+        defined[1]: paragraph.strip()
+        for file in files
+        for paragraph in re.split(r"\n\n(?=\S)", (HELPERS / f"{file}.R").read_text(encoding="ascii"))
+        if (defined := re.search(r"^(\w+) <- function", paragraph, re.MULTILINE))
     }
-    text = environment.get_template(template).render(facts)
-    return (re.sub(r"\n{3,}", "\n\n", text).strip() + "\n\n").encode("ascii")
-
-
-def _digest(content: bytes) -> bytes:
-    return hashlib.sha256(content).hexdigest()[:16].encode()
-
-
-def _seal(body: bytes, data: bytes) -> bytes:
-    return b"%s%s %s\n" % (_SEAL.encode(), _digest(body), _digest(data))
-
-
-def _refuse_to_lose(script_path: Path, data_path: Path, data: bytes) -> None:
-    """A file may be replaced only if it is, byte for byte, what an earlier call wrote."""
-    script, old_data = (path.read_bytes() if path.is_file() else b"" for path in (script_path, data_path))
-    body, _, seal = script.rpartition(_SEAL.encode())
-    ours = {
-        script_path: seal.split()[:1] == [_digest(body)] and len(seal.split()) == 2,
-        data_path: seal.split()[1:] == [_digest(old_data)] or old_data == data,
-    }
-    for path, is_ours in ours.items():
-        if path.exists() and not is_ours:
-            raise PanelproofError(
-                f"{path} is there already, and is not an unedited file from to_r_script. "
-                "Choose another folder or name=, or remove it."
-            )
+    called: set[str] = set()
+    while new := sources.keys() & set(re.findall(r"(\w+)\(", code)) - called:
+        called |= new
+        code = "\n".join(sources[name] for name in new)
+    return "\n\n".join(source for name, source in sources.items() if name in called)

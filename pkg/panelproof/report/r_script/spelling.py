@@ -31,6 +31,8 @@ def _escaped(text: str) -> str:
 def literal(value: str | float) -> str:
     if isinstance(value, str):
         return '"' + _escaped(value.replace("\\", "\\\\").replace('"', '\\"')) + '"'
+    if isinstance(value, bool):
+        return "TRUE" if value else "FALSE"
     spelt = repr(float(value)).removesuffix(".0")
     return {"inf": "Inf", "-inf": "-Inf", "nan": "NaN"}.get(spelt, spelt)
 
@@ -55,6 +57,10 @@ def vector(values: Iterable[str | float]) -> str:
 
 def plus(terms: Iterable[str]) -> str:
     return _wrapped(terms, " +") or "1"
+
+
+def right_side(terms: Iterable[str], has_intercept: bool) -> str:
+    return plus(terms if has_intercept else ["0", *terms])
 
 
 class Names:

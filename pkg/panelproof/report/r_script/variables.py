@@ -35,10 +35,6 @@ class Variables:
     def frame(self) -> pd.DataFrame:
         return pd.DataFrame(self.columns)
 
-    @property
-    def text_columns(self) -> list[str]:
-        return [name for name, values in self.columns.items() if values.dtype == object]
-
     @cached_property
     def unit(self) -> str:
         return self._key_column(self.model.source.unit)
