@@ -10,6 +10,7 @@ import pytest
 
 import panelproof as pp
 from panelproof.errors import OptionError, PanelproofError, UnsupportedError
+from panelproof.inference.posterior import Posterior
 from panelproof.report.r_script import HELPERS, write_r_script
 from panelproof.report.r_script.shared import reported_facts
 from panelproof.results.linear import COVARIANCES
@@ -250,6 +251,7 @@ def test_a_result_with_no_model_supplies_its_own_script(tmp_path):
         title="A mean",
         covariance="iid",
         provenance="hand",
+        nobs=None,
         coef=pd.Series({"mean": frame.y.mean()}),
         vcov=pd.DataFrame([[frame.y.var() / 5]]),
         df=pd.Series([4.0]),
@@ -260,7 +262,7 @@ def test_a_result_with_no_model_supplies_its_own_script(tmp_path):
         '{% extends "base.R.jinja" %}{% block model %}\n'
         "n <- nrow(data); estimate <- mean(data$y); V <- matrix(var(data$y) / n); df <- n - 1\n{% endblock %}"
     )
-    script = Script(template, reported_facts(mean, "y", 5, 1e-12), frame)
+    script = Script(template, reported_facts(mean, "y", 1e-12), frame)
     *_, row, verdict = rscript(write_r_script(script, tmp_path)).splitlines()
     assert verdict.startswith("Reproduced on 5 rows")
     assert row.split()[-1] == "NA"  # a p-value that the result withholds
@@ -286,4 +288,4 @@ def test_names_and_refusals(awkward, awkward_fit, tmp_path):
     with pytest.raises(UnsupportedError, match="no coefficient"):
         pp.feols("y ~ 1 | id", awkward, **IN_PYTHON).to_r_script(tmp_path)
     with pytest.raises(UnsupportedError, match="posterior"):
-        replace(awkward_fit, estimator="bayes").to_r_script(tmp_path)
+        object.__new__(Posterior).to_r_script(tmp_path)  # refused whatever it holds, so none is sampled

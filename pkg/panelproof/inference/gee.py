@@ -30,8 +30,10 @@ from panelproof.inference.glm_fit import (
 from panelproof.inference.prediction import NewRows
 from panelproof.preparing import Prepared, in_two_steps
 from panelproof.progress import showing_time
+from panelproof.report.r_script.gee import script
 from panelproof.results.cautions import Caution
 from panelproof.results.gee import CORRELATIONS, GEE_COVARIANCES, GEE_LINKS, GeeEstimate, GeeRequest
+from panelproof.results.script import Script
 from panelproof.verify.gee import compare_gee
 
 _FEW_CLUSTERS = 40
@@ -298,3 +300,6 @@ class GeeFit(GlmFit):
         )
         yield f"Standard errors {_IN_A_SENTENCE[self.vcov_kind]}."
         yield self._tests_sentence()
+
+    def _script(self) -> Script:
+        return script(self)

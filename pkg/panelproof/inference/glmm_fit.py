@@ -16,9 +16,11 @@ from panelproof.inference.glm_fit import GlmFit
 from panelproof.inference.mixed_prediction import predict_mixed
 from panelproof.inference.prediction import group_labels
 from panelproof.report.mixed import caterpillar
+from panelproof.report.r_script.mixed import script
 from panelproof.results.cautions import Caution
 from panelproof.results.distributions import critical_value
 from panelproof.results.mixed import QUADRATURE_SETTLED, Maximum, MixedEstimate, has_one_intercept
+from panelproof.results.script import Script
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -257,3 +259,6 @@ class GlmmFit(GlmFit):
     def _inference_sentences(self) -> Iterator[str]:
         yield from describe.fitting_sentences(self)
         yield from super()._inference_sentences()
+
+    def _script(self) -> Script:
+        return script(self)

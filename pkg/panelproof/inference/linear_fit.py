@@ -22,10 +22,12 @@ from panelproof.inference.checking import Checked, run_checked
 from panelproof.inference.covariance_options import choose_covariance, describe_covariance
 from panelproof.inference.regression_fit import RegressionFit
 from panelproof.progress import showing_time
+from panelproof.report.r_script.linear import script
 from panelproof.results.cautions import Caution
 from panelproof.results.estimates import Estimates
 from panelproof.results.fit import coefficient_fields
 from panelproof.results.linear import CLUSTERED, SERIAL, Covariance, CovarianceRequest, Estimate, Values
+from panelproof.results.script import Script
 from panelproof.results.verification import Check, Provenance
 from panelproof.results.wald import Test
 from panelproof.verify.checks import close
@@ -349,3 +351,6 @@ class LinearFit(RegressionFit):
     def _inference_sentences(self) -> Iterator[str]:
         yield from describe.covariance_sentences(self, Labeller(self.model))
         yield self._tests_sentence()
+
+    def _script(self) -> Script:
+        return script(self)

@@ -23,6 +23,7 @@ from panelproof.inference.glm_fit import GlmFit
 from panelproof.inference.glmm_fit import GlmmFit
 from panelproof.report.bayes import plot_shrinkage
 from panelproof.results.cautions import Caution
+from panelproof.results.script import Script
 from panelproof.results.summary import Summary, lay_out
 
 if TYPE_CHECKING:
@@ -307,3 +308,9 @@ class Posterior(GlmFit):
         if not self.converged:
             yield "THE CHAINS FAILED THE CONVERGENCE CHECKS."
         yield "Coefficients are posterior means, with equal-tailed credible intervals."
+
+    def _script(self) -> Script:
+        raise UnsupportedError(
+            "A posterior has no R script, since R would not make PyMC's draws. "
+            "Fit the same formula with glmm, or share post.idata."
+        )

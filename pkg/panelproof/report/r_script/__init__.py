@@ -4,31 +4,20 @@ import os
 import re
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from panelproof import __version__
 from panelproof.engines.r.requirements import R_CODE
-from panelproof.errors import OptionError, UnsupportedError
+from panelproof.errors import OptionError
 from panelproof.report.csv_files import write_csv
-from panelproof.report.r_script import gee, linear, mixed, spelling
+from panelproof.report.r_script import spelling
 from panelproof.results.script import Script
 from panelproof.saving import OwnFiles
 
 HELPERS = R_CODE / "replication"
 # Release 0.1.0 ended its scripts with this line, and kept no ledger.
 _OLD_SEAL = b"# panelproof replaces this script and its data only while they match: "
-
-
-def script_of(fit: Any) -> Script:
-    writers = {"feols": linear, "fepois": linear, "lsdv": linear, "gee": gee, "glmm": mixed}
-    if fit.estimator not in writers:
-        raise UnsupportedError(
-            "A posterior has no R script, since R would not make PyMC's draws. "
-            "Fit the same formula with glmm, or share post.idata."
-        )
-    return writers[fit.estimator].script(fit)
 
 
 def write_r_script(script: Script, folder: str | os.PathLike[str], name: str = "replicate") -> Path:

@@ -21,7 +21,7 @@ _FAMILIES = {
 
 def script(fit: Any) -> Script:
     v = Variables(fit.model, fit.used)
-    facts = shared.model_facts(fit, v) | shared.reported_facts(fit, fit.formula, fit.nobs, 1e-5)
+    facts = shared.model_facts(fit, v) | shared.reported_facts(fit, fit.formula, 1e-5)
     share, prior, intercept = facts["outcome"], facts["weights"], () in fit.keys
     if facts["failures"]:
         trials = v.derived("trials", f"data${share} + data${facts['failures']}")

@@ -15,7 +15,7 @@ from panelproof.results.script import Script
 
 def script(fit: Any) -> Script:
     model, v = fit.model, Variables(fit.model, fit.used)
-    facts, poisson = shared.model_facts(fit, v), fit.estimator == "fepois"
+    facts, poisson = shared.model_facts(fit, v), fit.family == "poisson"
     inside = set(model.endogenous.terms if model.endogenous else ())
     is_endogenous = np.array([tuple(position for position, _ in key) in inside for key in fit.keys], bool)
     exogenous, endogenous = (np.flatnonzero(mask).tolist() for mask in (~is_endogenous, is_endogenous))
@@ -42,9 +42,7 @@ def script(fit: Any) -> Script:
     facts["formula"] = (
         _formula(_on_basis(facts), bool(facts["effects"])) if awkward else _formula(facts, has_constant)
     )
-    facts |= shared.reported_facts(
-        fit, fit.formula, fit.nobs, 1e-6, exogenous + endogenous if awkward else None
-    )
+    facts |= shared.reported_facts(fit, fit.formula, 1e-6, exogenous + endogenous if awkward else None)
     facts |= _covariance(fit, facts)
     return Script(Path(__file__).with_name("linear.R.jinja"), facts, v.frame(), ("basis", "linear"))
 

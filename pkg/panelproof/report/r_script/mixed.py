@@ -15,7 +15,7 @@ def script(fit: Any) -> Script:
     v, gaussian, intercept = Variables(fit.model, fit.used), fit.family == "gaussian", () in fit.keys
     # lme4 finds the optimum without derivatives, and glmer's errors by differences.
     tolerance = 1e-4 if gaussian else 2e-3
-    facts = shared.model_facts(fit, v) | shared.reported_facts(fit, fit.formula, fit.nobs, tolerance)
+    facts = shared.model_facts(fit, v) | shared.reported_facts(fit, fit.formula, tolerance)
     design, blocks = right_side(v.terms(fit.keys, intercept), intercept), _blocks(fit, v)
     awkward, components = shared.defeats_optimisers(fit) or not gaussian, fit.estimate.components
     outcome = f"cbind({facts['outcome']}, {facts['failures']})" if facts["failures"] else facts["outcome"]

@@ -7,6 +7,7 @@ import numpy as np
 
 from panelproof.errors import UnsupportedError
 from panelproof.report.r_script.variables import Variables
+from panelproof.results.estimates import Estimates
 from panelproof.results.fit import Fit
 
 Facts = dict[str, Any]
@@ -23,14 +24,13 @@ _PLAIN_REASONS = (
 
 
 def reported_facts(
-    result: Fit, subject: str, nobs: int, tolerance: float, order: Sequence[int] | None = None
+    result: Estimates, subject: str, tolerance: float, order: Sequence[int] | None = None
 ) -> Facts:
     """What every script compares its numbers with. It needs no model.
 
     Args:
         result: The estimates to reproduce.
         subject: What was estimated, such as a formula, for the first line.
-        nobs: The rows that the script must find.
         tolerance: The largest gap allowed, in standard errors.
         order: The coefficients' positions in the order that R gives them, if that differs.
     """
@@ -49,7 +49,7 @@ def reported_facts(
             "df": df if df.nunique(dropna=False) > 1 else df.iloc[:1],
             "tested": [True] if tested.all() else tested.tolist(),
         },
-        "nobs": nobs,
+        "nobs": result.nobs,
         "tolerance": tolerance,
     }
 
