@@ -65,8 +65,7 @@ def test_each_column_states_its_own_facts(fit):
     assert cells.loc["Country fixed effects"].tolist() == ["Yes", "No", "Yes"]
     assert cells.loc["region fixed effects"].tolist() == ["No", "Yes", "No"]
     assert not cells.index.str.startswith("region: ").any()
-    assert f"Covariance in A, C: {fit.covariance}; t with 13 degrees" in notes
-    assert "Verification in C: FAILED" in notes and table.outcomes == ("Outcome",) * 3
+    assert "Caution in C: Verification FAILED" in notes and table.outcomes == ("Outcome",) * 3
 
 
 def test_labels_reach_every_part_of_a_term():
@@ -110,6 +109,8 @@ def test_ratios_and_longitudinal_models():
     )
     assert table.to_frame().loc["Random intercept by Country"].tolist() == ["No", "Yes"]
     assert "*" not in str(table) and "Working correlation in (1): ar1." in table.notes
+    assert "Estimates: rate ratios." in table.notes
+    assert "Standard errors on the log scale" in pp.table(fits, exponentiate=True, below="se").notes[0]
 
 
 @pytest.fixture(scope="module")
@@ -177,7 +178,10 @@ def test_maketables_renders_a_fit_itself(fit):
         ({"bootstraps": [None]}, "each of the 2 fits"),
         ({"digits": -1}, "whole number"),
         ({"stars": [5, 1]}, "p-values such as"),
-        ({"statistics": ["R2"]}, "No fit has"),
+        ({"statistics": ["QIC"]}, "No fit has"),
+        ({"rows": {"Controls": ["No"]}}, "one for each of the 2 fits"),
+        ({"rows": {"Controls": {"(3)": "No"}}}, "which is no column"),
+        ({"tests": {"None": "xx = 0"}}, "No fit has all the terms"),
     ],
 )
 def test_bad_options_name_the_cause(fit, options, words):

@@ -135,18 +135,9 @@ class GlmFit(RegressionFit):
         table = pd.DataFrame(rows, columns=["term", "chi2", "df", "p_value"])
         return table.sort_values("chi2", ascending=False, kind="stable", ignore_index=True)[:top]
 
-    def table_notes(self) -> dict[str, str]:
-        selection = "the lasso chose the terms, so the tests are optimistic" if self.after_selection else ""
-        return super().table_notes() | {"Selection": selection}
-
     def _cautions(self) -> Iterator[Caution]:
         if self.after_selection:
             yield Caution(AFTER_SELECTION)
-
-    def _design_sentences(self) -> Iterator[str]:
-        yield from super()._design_sentences()
-        if self.after_selection:
-            yield "The lasso chose the terms, and the tests and intervals do not allow for that choice."
 
     def _in_family(self, method: str) -> str:
         name = FAMILY_NAMES[self.family]

@@ -11,11 +11,12 @@ from scipy import special
 
 from panelproof.engines.python.sample import Sample
 from panelproof.errors import OptionError, UnsupportedError, check_choice, did_you_mean
+from panelproof.formula.labels import Naming
 from panelproof.inference import mixed_description as describe
 from panelproof.inference.glm_fit import GlmFit
 from panelproof.inference.mixed_prediction import predict_mixed
 from panelproof.inference.prediction import group_labels
-from panelproof.report.mixed import caterpillar
+from panelproof.report.mixed import caterpillar, group_rows, variance_rows
 from panelproof.report.r_script.mixed import script
 from panelproof.results.cautions import Caution
 from panelproof.results.distributions import critical_value
@@ -248,6 +249,15 @@ class GlmmFit(GlmFit):
                 **self.overdispersion
             )
         return super()._summary_facts() | facts
+
+    def statistic_label(self, name: str) -> str:
+        return f"{name} (REML)" if self.reml and name in ("AIC", "BIC") else super().statistic_label(name)
+
+    def table_variances(self, naming: Naming) -> dict[str, float]:
+        return variance_rows(self.variance_components(), naming)
+
+    def table_facts(self) -> dict[str, str]:
+        return super().table_facts() | group_rows(self.n_groups)
 
     def _cautions(self) -> Iterator[Caution]:
         yield from super()._cautions()

@@ -45,6 +45,12 @@ def cautions(fit: "GlmmFit") -> Iterator[Caution]:
             failure="not converged",
             is_warned=True,
         )
+    if fit.reml:
+        yield Caution(
+            "A REML likelihood, with its AIC and BIC, compares only models that have the same fixed terms. "
+            "To compare others, fit them with reml=False.",
+            statistics=("REML log-likelihood", "AIC", "BIC"),
+        )
     can_be_overdispersed = fit.family == "poisson" or fit.model.failures is not None
     if can_be_overdispersed and fit.overdispersion["p_value"] < 0.01:
         remedy = "family='negative_binomial'" if fit.family == "poisson" else "a random effect for each row"
@@ -71,10 +77,6 @@ def fitting_sentences(fit: "GlmmFit") -> Iterator[str]:
     yield f"It was fitted to {groups} by {how}."
     if len(fit.maxima) > 1:
         yield f"The likelihood has {len(fit.maxima)} local maxima, and we report the highest."
-    if not fit.converged:
-        yield "THE QUADRATURE DID NOT CONVERGE: the estimates were still moving as points were added."
-    if fit.singular:
-        yield "The fit is singular: a variance is zero, or a correlation is perfect."
 
 
 def _distances(fit: "GlmmFit") -> np.ndarray:

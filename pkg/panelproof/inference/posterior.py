@@ -1,6 +1,6 @@
 """The result of bayes."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -11,6 +11,7 @@ import pandas as pd
 from panelproof.engines.bayes.problem import Problem
 from panelproof.engines.bayes.sampling import Run, Settings
 from panelproof.errors import OptionError, UnsupportedError, check_level, counted
+from panelproof.formula.labels import Naming
 from panelproof.inference import (
     posterior_checks,
     posterior_effects,
@@ -22,6 +23,7 @@ from panelproof.inference.bayes_layout import Layout
 from panelproof.inference.glm_fit import GlmFit
 from panelproof.inference.glmm_fit import GlmmFit
 from panelproof.report.bayes import plot_shrinkage
+from panelproof.report.mixed import group_rows, variance_rows
 from panelproof.results.cautions import Caution
 from panelproof.results.script import Script
 from panelproof.results.summary import Summary, lay_out
@@ -204,7 +206,7 @@ class Posterior(GlmFit):
         """Leave-one-row-out cross-validation, by Pareto-smoothed importance sampling."""
         return posterior_loo.leave_one_out(self)
 
-    def wald(self, hypothesis: str | Sequence[str] | None = None) -> NoReturn:
+    def wald(self, hypothesis: Any = None, level: float = 0.95) -> NoReturn:
         raise UnsupportedError(
             "A posterior has no Wald test. Take probabilities from its draws, as in (post.draws['x'] > 0).mean()."
         )
@@ -217,8 +219,11 @@ class Posterior(GlmFit):
     def interval_kind(self) -> str:
         return "credible"
 
-    def table_notes(self) -> dict[str, str]:
-        return super().table_notes() | {"Covariance": ""}
+    def table_variances(self, naming: Naming) -> dict[str, float]:
+        return variance_rows(self.variance_components(), naming) if self.model.random_effects else {}
+
+    def table_facts(self) -> dict[str, str]:
+        return super().table_facts() | group_rows(self.n_groups)
 
     def summary(self, level: float = 0.95, exponentiate: bool = False) -> Summary:
         """The parameters with their diagnostics, the priors and how the draws were made."""
@@ -305,8 +310,6 @@ class Posterior(GlmFit):
             f"{checks[['ess_bulk', 'ess_tail']].min(axis=None):,.0f} (Vehtari et al. 2021), and "
             f"{counted(self.divergences, 'transition')} diverged."
         )
-        if not self.converged:
-            yield "THE CHAINS FAILED THE CONVERGENCE CHECKS."
         yield "Coefficients are posterior means, with equal-tailed credible intervals."
 
     def _script(self) -> Script:

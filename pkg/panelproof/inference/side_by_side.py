@@ -112,7 +112,7 @@ def side_by_side(
         index=pd.Index(named, name="model"),
         columns=["estimand", "scale", "interval", "nobs"],
     )
-    notes = (*_cautions(named), *_estimand_notes(named, about), *_design_notes(named, about, terms))
+    notes = (*_cautions(named, terms), *_estimand_notes(named, about), *_design_notes(named, about, terms))
     return SideBySide(named, estimates.reset_index(drop=True), about, notes, level, exponentiate)
 
 
@@ -149,10 +149,11 @@ def _scale(fit: Fit) -> str:
     return _SCALES.get(fit.link, fit.link + " of the mean of {}").format(outcome)
 
 
-def _cautions(fits: dict[str, Fit]) -> Iterator[str]:
+def _cautions(fits: dict[str, Fit], terms: list[str]) -> Iterator[str]:
     for name, fit in fits.items():
         if fit.failures:
             yield f"{name}: {'; '.join(fit.failures).upper()}. Read its own summary before using these numbers."
+        yield from (f"{name}: {caution}" for caution in fit.cautions_about(terms) if not caution.is_failure)
 
 
 def _estimand_notes(fits: dict[str, Fit], about: pd.DataFrame) -> Iterator[str]:

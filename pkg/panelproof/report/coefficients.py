@@ -1,13 +1,13 @@
 """A plot of coefficients and their intervals."""
 
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from panelproof.errors import LimitError, OptionError
+from panelproof.errors import LimitError, OptionError, listing
 from panelproof.figures import COLOURS, GREY, new_figure, plain
 from panelproof.formula.labels import Naming, ValueLabels
 from panelproof.report.terms import Fits, Names, choose_terms, named_fits
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 MAX_POINTS = 1000
 _MOST_SEPARATE = 15
+_MOST_CAUTIONS = 4
 _MARKERS = "osD^v"
 
 
@@ -45,7 +46,7 @@ def coefplot(
             and the dummies of `lsdv`.
         drop: Those to leave out.
         level: The intervals' level.
-        exponentiate: Show rate or odds ratios, on a log axis.
+        exponentiate: Show odds, risk or rate ratios, on a log axis.
         separate: Give each coefficient its own axis. By default, where up to 15 differ in size over 30-fold.
         title: The plot's title.
     """
@@ -77,9 +78,10 @@ def coefplot(
     kinds = dict.fromkeys(
         "credible" if fit.interval_kind == "credible" else "confidence" for fit in columns.values()
     )
-    axis.set_xlabel(
-        f"{'Ratio' if exponentiate else 'Estimate'} and {100 * level:g}% {' or '.join(kinds)} interval"
-    )
+    ratios = " or ".join(dict.fromkeys(fit.ratio_name for fit in columns.values()))
+    quantity = ratios.capitalize() if exponentiate else "Estimate"
+    axis.set_xlabel(f"{quantity} and {100 * level:g}% {' or '.join(kinds)} interval")
+    add_cautions(figure, axis, columns, terms)
     entries = [plain(name + _caution(fit)) for name, fit in columns.items()]
     if len(columns) > 1 or any(map(_caution, columns.values())):
         across = max(1, 70 // (max(map(len, entries)) + 8))
@@ -87,6 +89,35 @@ def coefplot(
     if title:
         figure.suptitle(plain(title))
     return figure
+
+
+def add_cautions(figure: "Figure", axis: Any, columns: Mapping[str, Estimates], terms: Sequence[str]) -> None:
+    """Under the lowest axis, the cautions about the terms that are drawn."""
+    sharing: dict[str, list[str]] = {}
+    for name, fit in columns.items():
+        for caution in fit.cautions_about(terms):
+            sharing.setdefault(caution.text, []).append(name)
+    notes = [
+        f"Caution in {listing(names, 4)}: {text}" if len(names) < len(columns) else f"Caution: {text}"
+        for text, names in sharing.items()
+    ]
+    if len(notes) > _MOST_CAUTIONS:
+        notes[_MOST_CAUTIONS:] = [
+            f"The results' summaries have {len(notes) - _MOST_CAUTIONS:,} more cautions."
+        ]
+    if lines := [line for note in notes for line in textwrap.wrap(note, int(15 * figure.get_figwidth()))]:
+        text = plain("\n".join(lines))
+        axis.annotate(
+            text,
+            (0.5, 0),
+            (0, -6),
+            (figure, axis.xaxis.label),
+            "offset points",
+            ha="center",
+            va="top",
+            size=8,
+        )
+        figure.set_figheight(figure.get_figheight() + 0.1 + 0.14 * len(lines))
 
 
 def _differ_in_size(tables: list[pd.DataFrame], exponentiate: bool) -> bool:

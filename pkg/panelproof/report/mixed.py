@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from panelproof.errors import one_line
 from panelproof.figures import COLOURS, GREY, new_figure, plain
-from panelproof.formula.model import spell_level
+from panelproof.formula.labels import Naming
+from panelproof.formula.model import INTERCEPT, spell_level
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -57,3 +59,25 @@ def lasso_curve(path: pd.DataFrame, chosen: float) -> "Figure":
     axis.set(xscale="log", xlabel="Penalty", ylabel="Mean deviance in held-out units")
     axis.legend(frameon=False)
     return figure
+
+
+def variance_rows(components: pd.DataFrame, naming: Naming) -> dict[str, float]:
+    """A table's rows for the variances and covariances of `variance_components()`."""
+
+    def words(name: str) -> str:
+        return naming.labels.get(name, "intercept" if name == INTERCEPT else name)
+
+    rows = {}
+    for row in components.itertuples():
+        if row.other:
+            label = f"Covariance of {words(row.term)} and {words(row.other)} by {words(row.group)}"
+        elif row.term:
+            label = f"Variance of {words(row.term)} by {words(row.group)}"
+        else:
+            label = "Residual variance"
+        rows[one_line(label)] = row.covariance
+    return rows
+
+
+def group_rows(n_groups: dict[str, int]) -> dict[str, str]:
+    return {one_line(f"Groups ({label})"): f"{count:,}" for label, count in n_groups.items()}

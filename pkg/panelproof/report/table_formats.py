@@ -34,7 +34,7 @@ _WIDTH = 84  # characters across a printed page
 
 
 class Row(NamedTuple):
-    section: str  # "estimates", "effects" or "facts"
+    section: str  # "estimates", "variances", "effects", "tests" or "facts"
     label: str
     cells: tuple[str, ...]  # a cell may have several lines
 
@@ -138,7 +138,7 @@ class RegressionTable:
             for _, (label, *cells) in section:
                 text.append("  ".join([label.ljust(widths[0]), *map(str.center, cells, widths[1:])]).rstrip())
             text.append(rule)
-        return "\n".join([*text, *(textwrap.fill(note, max(len(rule), 80)) for note in self.notes)])
+        return "\n".join([*text, textwrap.fill(" ".join(self.notes), max(len(rule), 80))])
 
     def _repr_html_(self) -> str:
         return self.to_html()
@@ -175,7 +175,9 @@ class RegressionTable:
             outcomes = [text(textwrap.fill(outcome, width)) for outcome in self.outcomes]
             columns = pd.Index([f"{outcome}\n{name}" for outcome, name in zip(outcomes, names, strict=True)])
         index = pd.MultiIndex.from_tuples([(row.section, text(row.label)) for row in self.rows])
-        cells = [list(map(number if row.section == "estimates" else text, row.cells)) for row in self.rows]
+        cells = [
+            list(map(text if row.section in ("effects", "facts") else number, row.cells)) for row in self.rows
+        ]
         return MTable(
             pd.DataFrame(cells, index=index, columns=columns, dtype=object),
             notes=text(" ".join(self.notes)),

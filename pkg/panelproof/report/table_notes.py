@@ -1,13 +1,15 @@
-"""The notes under a regression table, which say how each column was computed."""
+"""The note under a regression table. It says what the cells are, and what a reader must know of them."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from panelproof.errors import listing
 from panelproof.formula.model import INTERCEPT
 from panelproof.results.estimates import Estimates
 from panelproof.results.second_tests import SecondTest
+from panelproof.results.wald import Test
 
-BELOW = {"se": "standard errors", "t": "test statistics", "p": "p-values", "ci": "{:g}% intervals"}
+BELOW = {"se": "Standard errors", "t": "Test statistics", "p": "P-values", "ci": "{:g}% confidence intervals"}
 _BELOW_POSTERIOR = {
     "se": "standard deviations",
     "t": "means over standard deviations",
@@ -16,54 +18,64 @@ _BELOW_POSTERIOR = {
 }
 
 
+class Layout(NamedTuple):
+    terms: Sequence[str]
+    statistics: Sequence[str]
+    cuts: Sequence[float]
+    below: str
+    level: float
+    exponentiate: bool
+    lists_hidden_terms: bool
+
+
 def write_notes(
     columns: Mapping[str, Estimates],
-    tests: Mapping[str, Sequence[SecondTest]],
-    terms: Sequence[str],
-    cuts: Sequence[float],
-    below: str,
-    level: float,
-    exponentiate: bool,
+    bootstraps: Mapping[str, Sequence[SecondTest]],
+    tests: Mapping[str, Mapping[str, Test]],
+    layout: Layout,
 ) -> Iterator[str]:
-    def by_column(topic: str, describe: Callable[[str, Estimates], str]) -> Iterator[str]:
-        alike: dict[str, list[str]] = {}
-        for name, fit in columns.items():
-            alike.setdefault(describe(name, fit), []).append(name)
-        for text, names in alike.items():
-            where = f" in {', '.join(names)}" if len(names) < len(columns) else ""
-            yield from [f"{topic}{where}: {text.removesuffix('.')}."] if text else []
-
-    def hidden(fit: Estimates) -> list[str]:
-        shown, groups = set(terms), fit.term_groups
-        skipped = [*fit.nuisance_terms, INTERCEPT]
-        return [term for term in groups if term not in skipped and not shown.issuperset(groups[term])]
-
-    posteriors = {name for name, fit in columns.items() if fit.interval_kind == "credible"}
-    scale = ", before exponentiating" if exponentiate and below in ("se", "t") else ""
-    if exponentiate:
-        yield "Estimates are exponentiated."
-    yield f"In parentheses: {BELOW[below].format(100 * level)}{scale}."
-    if cuts and len(posteriors) < len(columns):
-        basis = ", from each column's standard errors and not its bootstrap" if any(tests.values()) else ""
-        yield (
-            ", ".join(f"{'*' * (at + 1)} p < {cut:g}" for at, cut in enumerate(cuts))
-            + f" (two-sided{basis})."
-        )
-    yield from by_column(
-        "Posterior",
-        lambda name, _: f"means and {_BELOW_POSTERIOR[below]}, with no stars" if name in posteriors else "",
-    )
-    own = {name: fit.table_notes() for name, fit in columns.items()}
-    for topic in dict.fromkeys(topic for notes in own.values() for topic in notes):
-        yield from by_column(topic, lambda name, _, topic=topic: own[name].get(topic, ""))  # type: ignore[misc]
-    yield from by_column(
-        "Brackets", lambda name, _: "; ".join(dict.fromkeys(test.table_note() for test in tests[name]))
-    )
-    yield from by_column("Included but not shown", lambda _, fit: listing(hidden(fit), 12))
-    yield from by_column("Omitted as collinear", lambda _, fit: listing(fit.collinear, 12))
-    yield from by_column("Verification", lambda _, fit: _describe_verification(fit))
+    scale = " on the log scale" if layout.exponentiate and layout.below in ("se", "t") else ""
+    if any(fit.interval_kind != "credible" for fit in columns.values()):
+        yield f"{BELOW[layout.below].format(100 * layout.level)}{scale} are in parentheses."
+        if layout.cuts:
+            stars = ", ".join(f"{'*' * (at + 1)} p < {cut:g}" for at, cut in enumerate(layout.cuts))
+            yield f"{stars}{', by the standard errors' if any(bootstraps.values()) else ''}."
+    if any(tests.values()):
+        yield "Joint tests show F, with its p-value in parentheses."
+    sharing: dict[tuple[str, str], list[str]] = {}
+    for name, fit in columns.items():
+        for note in dict.fromkeys(
+            _notes_of(fit, bootstraps[name], list(tests[name].values()), layout, scale)
+        ):
+            sharing.setdefault(note, []).append(name)
+    for (topic, text), names in sorted(sharing.items(), key=lambda note: note[0][0] == "Caution"):
+        where = f" in {', '.join(names)}" if len(names) < len(columns) else ""
+        if text:
+            yield f"{topic}{where}: {text.removesuffix('.')}."
 
 
-def _describe_verification(fit: Estimates) -> str:
-    agreed = "R and an independent Python engine agree"
-    return agreed if fit.verification.ok else str(fit.verification)
+def _notes_of(
+    fit: Estimates, bootstraps: Sequence[SecondTest], tests: Sequence[Test], layout: Layout, scale: str
+) -> Iterator[tuple[str, str]]:
+    """Topics and their texts. An empty text is left out."""
+    if layout.exponentiate:
+        yield "Estimates", f"{fit.ratio_name}s"
+    if fit.interval_kind == "credible":
+        yield "Posterior", f"means and {_BELOW_POSTERIOR[layout.below]}{scale}, with no stars"
+    yield from (("Brackets", test.table_note()) for test in bootstraps)
+    yield from fit.table_notes().items()
+    shown, skipped = set(layout.terms), [*fit.nuisance_terms, INTERCEPT]
+    if layout.lists_hidden_terms:
+        hidden = [
+            term for term, own in fit.term_groups.items() if term not in skipped and not shown.issuperset(own)
+        ]
+        yield "Included but not shown", listing(hidden, 12)
+    yield "Omitted as collinear", listing(fit.collinear, 12)
+    cautions = [
+        *fit.cautions_about({*shown, *layout.statistics}),
+        *(c for test in tests for c in test.cautions),
+    ]
+    yield from (("Caution", caution.text) for caution in cautions)
+    for test in bootstraps:
+        if test.verification.status == "failed":
+            yield "Caution", f"The bootstrap's verification {test.verification}"

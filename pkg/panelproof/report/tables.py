@@ -1,23 +1,25 @@
 """Regression tables: what goes into each cell and note."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from panelproof.errors import LimitError, OptionError, check_choice, did_you_mean, one_line
+from panelproof.formula.hypothesis import Hypothesis
 from panelproof.formula.labels import Naming, ValueLabels
 from panelproof.report.table_formats import RegressionTable, Row
-from panelproof.report.table_notes import BELOW, write_notes
+from panelproof.report.table_notes import BELOW, Layout, write_notes
+from panelproof.report.table_rows import choose_statistics, own_rows, run_tests, statistic_cells
 from panelproof.report.terms import Fits, Names, choose_terms, named_fits
 from panelproof.results.estimates import Estimates
 from panelproof.results.second_tests import SecondTest
+from panelproof.results.wald import Test
 
 MAX_CELLS = 20_000
 
-_USUAL_STATISTICS = ("R²", "within R²", "pseudo R²", "QIC", "AIC")
 _VERDICTS = {"verified": "verified", "failed": "FAILED", "not verified": "not verified"}
 
 
@@ -36,6 +38,10 @@ def table(
     level: float = 0.95,
     exponentiate: bool = False,
     statistics: Sequence[str] | None = None,
+    rows: Mapping[str, Any] | None = None,
+    tests: Mapping[str, Hypothesis] | None = None,
+    outcome_mean: bool = False,
+    details: bool = True,
     caption: str | None = None,
     notes: Names = None,
 ) -> RegressionTable:
@@ -54,8 +60,13 @@ def table(
         stars: The p-values under which a coefficient earns each star, or False for none.
         below: What stands in parentheses: "se", "t", "p" or "ci". By default "se", or "ci" under ratios.
         level: The level of "ci".
-        exponentiate: Show rate or odds ratios.
-        statistics: Names from `fit.statistics()`. By default the R²s, QIC and AIC, where a fit has them.
+        exponentiate: Show odds, risk or rate ratios.
+        statistics: Names from `fit.statistics()`, or in plain letters, such as "adj_r2". By default the R²s,
+            QIC and AIC, where a fit has them.
+        rows: Rows of your own: for each label, a list with a cell for each fit, or a mapping from column heads.
+        tests: For each label, a hypothesis as `wald` takes it. It is tested in each fit that has its terms.
+        outcome_mean: Add the mean of the outcome over the rows used.
+        details: False leaves out the Model and Verification rows. A failure is always in the note.
         caption: The table's title.
         notes: Sentences to add to the notes.
     """
@@ -69,39 +80,64 @@ def table(
             f"The table would have over {MAX_CELLS:,} estimates. Choose some with keep= or drop=."
         )
     naming = Naming(labels or {}, value_labels or {})
-    tests = _match_bootstraps(columns, bootstraps)
+    boots, shown = _match_bootstraps(columns, bootstraps), choose_statistics(columns, statistics)
     row_labels: dict[str, str] = {}
     cells, numbers = {}, []
     for name, fit in columns.items():
         row_labels = fit.term_labels(naming) | row_labels
-        tidy = fit.tidy(level, exponentiate)
+        tidy = fit.tidy(level, exponentiate).assign(cautions=fit.caution_texts())
         tidy = tidy[tidy["term"].isin(terms)]
-        plain = {test.term: test for test in tests[name] if test.null == 0 and test.term in terms}
-        cells[name] = {
-            row.term: _cell(
-                row, plain.get(row.term), digits, () if fit.interval_kind == "credible" else cuts, below
-            )
-            for row in tidy.itertuples()
-        } | dict.fromkeys(fit.collinear, "omitted")
+        plain = {test.term: test for test in boots[name] if test.null == 0 and test.term in terms}
+        own_cuts = () if fit.interval_kind == "credible" else cuts
+        cells[name] = dict.fromkeys(fit.collinear, "omitted") | {
+            row.term: _cell(row, plain.get(row.term), digits, own_cuts, below) for row in tidy.itertuples()
+        }
         numbers.append(_numbers(name, fit, tidy, row_labels, plain))
-    rows = [
-        Row("estimates", row_labels[term], tuple(c.get(term, "") for c in cells.values())) for term in terms
+    wald_tests = run_tests(columns, tests or {})
+
+    def section(
+        kind: str, of_fit: Callable[[str, Estimates], Mapping[str, str]], absent: str = ""
+    ) -> list[Row]:
+        return _rows(kind, {name: of_fit(name, fit) for name, fit in columns.items()}, absent)
+
+    def rounded(values: Mapping[str, float]) -> dict[str, str]:
+        return {
+            label: format_estimate(value, digits) for label, value in values.items() if not np.isnan(value)
+        }
+
+    own = own_rows(columns, rows or {})
+    effects = section("effects", lambda _, fit: dict.fromkeys(fit.table_effects(naming), "Yes"), "No")
+    lines = [
+        *(
+            Row("estimates", row_labels[term], tuple(c.get(term, "") for c in cells.values()))
+            for term in terms
+        ),
+        *section("estimates", lambda name, _: _other_tests(boots[name], terms)),
+        *section("variances", lambda _, fit: rounded(fit.table_variances(naming))),
+        *(row for row in effects if row.label not in {mine.label for mine in own}),
+        *own,
+        *section(
+            "tests", lambda name, _: {label: _test_cell(test) for label, test in wald_tests[name].items()}
+        ),
+        *section("facts", lambda _, fit: fit.table_facts()),
+        *section(
+            "facts", lambda _, fit: rounded({"Outcome mean": fit.outcome_mean()} if outcome_mean else {})
+        ),
+        *section("facts", lambda _, fit: statistic_cells(fit, shown) | fit.table_tests()),
+        *section("facts", lambda name, fit: {"Verification": _verdict(fit, boots[name])}),
     ]
-    rows += _rows("estimates", {name: _other_tests(tests[name], terms) for name in columns}, "")
-    rows += _rows(
-        "effects",
-        {name: dict.fromkeys(fit.table_effects(naming), "Yes") for name, fit in columns.items()},
-        "No",
-    )
-    shown = _statistics(columns, statistics)
-    rows += _rows("facts", {name: _facts(fit, shown) for name, fit in columns.items()}, "")
-    rows.append(Row("facts", "Verification", tuple(_verdict(columns[name], tests[name]) for name in columns)))
-    own_notes = write_notes(columns, tests, terms, cuts, below, level, exponentiate)
+    hidden = () if details else ("Model", "Verification")
+    # Rows of the user's own, such as "Controls", account for the terms that are not shown.
+    layout = Layout(terms, shown, cuts, below, level, exponentiate, lists_hidden_terms=not own)
+    written = [
+        *write_notes(columns, boots, wald_tests, layout),
+        *([notes] if isinstance(notes, str) else notes or ()),
+    ]
     return RegressionTable(
         tuple(columns),
         tuple(fit.outcome_label(naming) for fit in columns.values()),
-        tuple(rows),
-        tuple(map(one_line, [*own_notes, *([notes] if isinstance(notes, str) else notes or ())])),
+        tuple(row for row in lines if row.section != "facts" or row.label not in hidden),
+        tuple(map(one_line, written)),
         caption and one_line(caption),
         pd.concat(numbers, ignore_index=True),
     )
@@ -128,6 +164,10 @@ def _bootstrap_p(test: SecondTest) -> str:
     return "[<0.001]" if test.resolution < 0.001 else f"[≤{math.ceil(1000 * test.resolution) / 1000:.3f}]"
 
 
+def _test_cell(test: Test) -> str:
+    return f"{test.statistic:,.2f}\n({_format_p(test.p_value)})"
+
+
 def _cell(row: Any, test: SecondTest | None, digits: int, cuts: Sequence[float], below: str) -> str:
     under = {
         "se": format_estimate(row.std_error, digits),
@@ -135,6 +175,8 @@ def _cell(row: Any, test: SecondTest | None, digits: int, cuts: Sequence[float],
         "p": _format_p(row.p_value),
         "ci": f"{format_estimate(row.conf_low, digits)}; {format_estimate(row.conf_high, digits)}",
     }[below]
+    if np.isnan(row.p_value):
+        under = "n/a"
     estimate = format_estimate(row.estimate, digits) + "*" * sum(row.p_value < cut for cut in cuts)
     return "\n".join([estimate, f"({under})", *([_bootstrap_p(test)] if test else [])])
 
@@ -186,7 +228,7 @@ def _numbers(
         bootstrap_p=[tests[term].p_value if term in tests else np.nan for term in tidy["term"]],
         nobs=fit.nobs,
         covariance=fit.covariance,
-        verification=fit.verification.status,
+        verification="; ".join(fit.failures) or fit.verification.status,
     )
     found.insert(0, "model", name)
     found.insert(2, "label", tidy["term"].map(labels))
@@ -200,23 +242,6 @@ def _rows(section: str, by_column: Mapping[str, Mapping[str, str]], absent: str)
         for label in labels
     ]
     return [row for row in rows if any(row.cells)]
-
-
-def _statistics(columns: Mapping[str, Estimates], wanted: Sequence[str] | None) -> Sequence[str]:
-    known = dict.fromkeys(name for fit in columns.values() for name in fit.statistics())
-    for name in (wanted := [wanted] if isinstance(wanted, str) else wanted) or ():
-        if name not in known:
-            raise OptionError(f"No fit has the statistic {name!r}. {did_you_mean(name, known)}")
-    return _USUAL_STATISTICS if wanted is None else wanted
-
-
-def _facts(fit: Estimates, statistics: Sequence[str]) -> dict[str, str]:
-    known, facts = fit.statistics(), fit.table_facts()
-    for name in statistics:
-        value = known.get(name, np.nan)
-        decimals = 1 if abs(value) > 100 else 3
-        facts[name[0].upper() + name[1:]] = "" if np.isnan(value) else f"{value:,.{decimals}f}"
-    return facts | fit.table_tests()
 
 
 def _verdict(fit: Estimates, tests: Sequence[SecondTest]) -> str:

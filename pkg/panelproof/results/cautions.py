@@ -10,6 +10,7 @@ from panelproof.errors import listing
 class Caution:
     message: str  # in which "{terms}" stands for the terms' names
     terms: tuple[str, ...] = ()  # the coefficients that it concerns; none if it concerns the whole result
+    statistics: tuple[str, ...] = ()  # or the measures of fit that it concerns
     withholds_tests: bool = False  # these terms have no valid p-value or interval
     failure: str = ""  # why the numbers must not be used, in a word or two, such as "not converged"
     is_warned: bool = False  # it is also a Python warning, given when the result is made
@@ -23,7 +24,9 @@ class Caution:
         return bool(self.failure)
 
     def about(self, shown: Collection[str]) -> "Caution | None":
-        """As it applies where only these terms are shown. A failure applies whatever is shown."""
+        """As it applies where only these terms and statistics are shown. A failure always applies."""
+        if self.statistics:
+            return self if any(name in shown for name in self.statistics) else None
         if not self.terms or self.is_failure:
             return self
         terms = tuple(term for term in self.terms if term in shown)

@@ -4,8 +4,8 @@ A result describes itself, so tables, plots, studies and commands never ask whic
 """
 
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from panelproof.errors import EstimationError, UnsupportedError, listing, warn
-from panelproof.formula.hypothesis import Restrictions, parse_restrictions
+from panelproof.errors import EstimationError, UnsupportedError, listing, one_line, warn
+from panelproof.formula.hypothesis import Hypothesis, Restrictions, parse_restrictions
 from panelproof.formula.labels import Naming
 from panelproof.formula.model import INTERCEPT
 from panelproof.results.cautions import Caution
@@ -23,6 +23,8 @@ from panelproof.results.distributions import critical_value, two_sided_p
 from panelproof.results.summary import Summarised, Summary, lay_out
 from panelproof.results.verification import Provenance, Verification
 from panelproof.results.wald import Test, refuse_singular, wald_chi2
+
+_UNVERIFIED = "verification failed"
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -93,6 +95,10 @@ class Estimates(Summarised, Described):
         """What a reader must know about these numbers. Each has `.terms` and `.text`."""
         return (*self._first_cautions, *self._costly_cautions())
 
+    def cautions_about(self, shown: Collection[str]) -> tuple[Caution, ...]:
+        """Those that apply where only these terms and statistics are shown."""
+        return tuple(filter(None, (caution.about(shown) for caution in self.cautions)))
+
     @property
     def failures(self) -> list[str]:
         """Why the numbers must not be used, such as "not converged". Empty for a sound result."""
@@ -109,7 +115,7 @@ class Estimates(Summarised, Described):
         found = tuple(self._cautions())
         if self.verification.status != "failed":
             return found
-        return (Caution(f"Verification {self.verification}.", failure="verification failed"), *found)
+        return (Caution(f"Verification {self.verification}.", failure=_UNVERIFIED), *found)
 
     def _cautions(self) -> Iterator[Caution]:
         """Those that need no further computing. Only these can warn, fail or withhold a test."""
@@ -136,16 +142,18 @@ class Estimates(Summarised, Described):
     def can_bootstrap(self) -> bool:
         return False
 
-    def restrictions(self, hypothesis: str | Sequence[str]) -> Restrictions:
+    def restrictions(self, hypothesis: Hypothesis) -> Restrictions:
         """A hypothesis as a matrix on the coefficients."""
-        return parse_restrictions(hypothesis, list(self.coef.index), self.term_groups)
+        return parse_restrictions(hypothesis, list(self.coef.index), self.term_spellings)
 
-    def wald(self, hypothesis: str | Sequence[str] | None = None) -> Test:
+    def wald(self, hypothesis: Hypothesis | None = None, level: float = 0.95) -> Test:
         """A joint test under the result's own covariance.
 
         Args:
-            hypothesis: Restrictions such as "a = 0, b - c = 1", or a list of terms that are all zero. A
-                factor's name stands for all its dummies. By default, every coefficient but the intercept.
+            hypothesis: Restrictions such as "a = 0, b - c = 1", or a list of terms that are all zero. A term
+                may be spelt as in the formula. A factor, a column's name or a pattern such as "year::*" stands
+                for all its coefficients. By default, every coefficient but the intercept.
+            level: The level of the interval that a single restriction gets.
         """
         slopes = [name for name in self.coef.index if name != INTERCEPT]
         matrix, values, labels = self.restrictions(slopes if hypothesis is None else hypothesis)
@@ -160,7 +168,13 @@ class Estimates(Summarised, Described):
             raise refuse_singular(len(values))
         shrinkage, df = self._wald_reference(matrix)
         table = pd.DataFrame({"estimate": distances, "std_error": np.sqrt(np.diag(covariance))}, index=labels)
-        return Test("Wald test", table, shrinkage * chi2 / len(values), len(values), df, self.covariance)
+        cautions = self.cautions_about(self.coef.index[matrix.any(axis=0)])
+        statistic = shrinkage * chi2 / len(values)
+        test = Test("Wald test", table, statistic, len(values), df, self.covariance, cautions=cautions)
+        if len(values) > 1:
+            return test
+        low, high = test.conf_int(level)
+        return replace(test, restrictions=table.assign(conf_low=low, conf_high=high))
 
     def _wald_reference(self, matrix: np.ndarray) -> tuple[float, float]:
         """The factor on the F statistic of these restrictions, and its denominator degrees of freedom."""
@@ -179,6 +193,11 @@ class Estimates(Summarised, Described):
         return {name: [name] for name in self.coef.index}
 
     @property
+    def term_spellings(self) -> dict[str, list[str]]:
+        """The names by which a hypothesis can choose coefficients."""
+        return self.term_groups
+
+    @property
     def term_aliases(self) -> dict[str, list[str]]:
         """Further names by which `keep=` and `drop=` can choose coefficients."""
         return {}
@@ -187,6 +206,22 @@ class Estimates(Summarised, Described):
     def nuisance_terms(self) -> list[str]:
         """The terms that are shown only when asked for."""
         return []
+
+    @property
+    def ratio_name(self) -> str:
+        """What an exponentiated estimate is called."""
+        return "ratio"
+
+    def outcome_mean(self) -> float:
+        """Over the rows used. NaN where there is none."""
+        return np.nan
+
+    def statistic_label(self, name: str) -> str:
+        return name[0].upper() + name[1:]
+
+    def table_variances(self, naming: Naming) -> dict[str, float]:
+        """The variances and covariances of random effects."""
+        return {}
 
     def outcome_label(self, naming: Naming) -> str:
         return self.title
@@ -200,7 +235,11 @@ class Estimates(Summarised, Described):
 
     def table_facts(self) -> dict[str, str]:
         """The rows above a table's measures of fit."""
-        return {"Model": self.title, "Observations": "" if self.nobs is None else f"{self.nobs:,}"}
+        return {
+            "Model": self.title,
+            "Standard errors": one_line(self.covariance),
+            "Observations": "" if self.nobs is None else f"{self.nobs:,}",
+        }
 
     def table_tests(self) -> dict[str, str]:
         """The rows below them, such as a first stage's F."""
@@ -208,7 +247,7 @@ class Estimates(Summarised, Described):
 
     def table_notes(self) -> dict[str, str]:
         """By topic. A table gives each note once, for all the columns that share it."""
-        return {"Covariance": f"{self.covariance}; {self.describe_tests()}"}
+        return {}
 
     # ---- Text and files ----
 
@@ -228,10 +267,15 @@ class Estimates(Summarised, Described):
     def sentences(self) -> Iterator[str]:
         yield from self._design_sentences()
         yield from self._inference_sentences()
+        yield from (f"Caution: {caution}" for caution in self.cautions if caution.failure != _UNVERIFIED)
         yield from computing(self.provenance, self.verification)
 
     def as_table(self) -> pd.DataFrame:
-        return self.tidy()
+        return self.tidy().assign(cautions=self.caution_texts())
+
+    def caution_texts(self) -> list[str]:
+        """For each coefficient, the cautions that concern it."""
+        return [" ".join(map(str, self.cautions_about([term]))) for term in self.coef.index]
 
     def as_data(self) -> dict[str, Any]:
         return {

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,10 @@ from panelproof.errors import counted, joined, listing, one_line, warn
 from panelproof.formula.labels import Labeller, Naming
 from panelproof.formula.model import INTERCEPT, ColumnKey, Model
 from panelproof.formula.parser import parse
+from panelproof.formula.spellings import other_spellings
 from panelproof.formula.syntax import column_names
 from panelproof.results.estimates import Estimates, estimate_fields
+from panelproof.results.families import FAMILIES
 
 _MAKETABLES_STATISTICS = {
     "r2": "R²",
@@ -72,6 +75,10 @@ class Fit(Estimates):
             groups.setdefault(self.model.term_name(key), []).append(name)
         return groups
 
+    @cached_property
+    def term_spellings(self) -> dict[str, list[str]]:
+        return other_spellings(self.model, self.coef.index, self.keys) | self.term_groups
+
     @property
     def term_aliases(self) -> dict[str, list[str]]:
         """A column of the data stands for the main effects that are built from it."""
@@ -97,6 +104,11 @@ class Fit(Estimates):
                     f"Dropped {count:,} rows where {reason.removeprefix('not finite: ')} is infinite or undefined."
                 )
         super().give_warnings()
+
+    @property
+    def ratio_name(self) -> str:
+        ratio = FAMILIES[self.family].link(self.link).ratio
+        return f"{ratio} ratio" if ratio else "exponentiated coefficient"
 
     def outcome_label(self, naming: Naming) -> str:
         return Labeller(self.model, naming).outcome()
