@@ -88,7 +88,7 @@ def test_a_posterior_has_no_stars_and_shows_that_it_did_not_converge():
     cells = pp.table(post).to_frame()["(1)"]
     assert cells["x"] == f"{post.draws['x'].mean():.3f}\n({post.draws['x'].std():.3f})"
     assert cells["Verification"] == "NOT CONVERGED"
-    assert "2 chains of 50 draws" in post.methods() and "FAILED THE CONVERGENCE CHECKS" in post.methods()
+    assert "2 chains of 50 draws" in post.methods() and "NOT CONVERGED" in post.methods()
     assert pp.coefplot(post).axes[0].get_xlabel() == "Estimate and 95% credible interval"
 
 

@@ -267,7 +267,12 @@ class Estimates(Summarised, Described):
     def sentences(self) -> Iterator[str]:
         yield from self._design_sentences()
         yield from self._inference_sentences()
-        yield from (f"Caution: {caution}" for caution in self.cautions if caution.failure != _UNVERIFIED)
+        groups, hidden = self.term_groups, self.nuisance_terms
+        for caution in self.cautions_about(
+            [name for term in groups if term not in hidden for name in groups[term]]
+        ):
+            if caution.failure != _UNVERIFIED:
+                yield f"{caution.failure.upper() or 'Caution'}: {caution}"
         yield from computing(self.provenance, self.verification)
 
     def as_table(self) -> pd.DataFrame:
