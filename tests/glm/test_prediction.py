@@ -9,6 +9,7 @@ from scipy import integrate, special, stats
 import panelproof as pp
 from glm.simulated import panel_of, simulate
 from panelproof.errors import DataError, UnsupportedError
+from panelproof.inference.prediction import Request, read_request
 
 FRAME = simulate(6, units=80, waves=6, sd=1.2, slope_sd=0.6)
 OLD, NEW = FRAME[FRAME["id"] <= 70], FRAME[FRAME["id"] > 70]
@@ -117,3 +118,17 @@ def test_history_that_cannot_be_used_is_reported():
     with pytest.raises(DataError, match="whole numbers"):
         fit.predict(NEW, history=NEW.assign(poisson=-1))
     assert fit.predict(NEW, history=NEW[:0]).equals(fit.predict(NEW))
+
+
+def test_history_without_trials_leaves_a_group_new():
+    fit = fit_to("cbind(successes, trials - successes) ~ x + (1 | id)", "binomial")
+    assert fit.predict(NEW, history=NEW.assign(successes=0, trials=0)).equals(fit.predict(NEW))
+    with pytest.raises(DataError, match="whole numbers"):
+        fit.predict(NEW, history=NEW.assign(successes=-1, trials=-1))
+
+
+def test_the_mean_takes_its_variances_from_the_parameters_given():
+    fit = fit_to("poisson ~ x + (1 | id)", "poisson")
+    rows, _ = read_request(fit, Request(population=True))
+    other = fit.parameters._replace(coef=np.array([1.0, 2.0]), roots=(np.array([[0.5]]),))
+    assert_allclose(fit.mean(rows, other), np.exp(1 + 2 * OLD["x"][fit.fitted.index] + 0.5**2 / 2))

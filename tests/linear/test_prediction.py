@@ -4,6 +4,7 @@ import pytest
 import statsmodels.formula.api as smf
 
 import panelproof as pp
+from panelproof.inference.prediction import Request, read_request
 from support.panels import ENGINES, as_panel, simulate
 
 DATA = simulate(12, 8, missing=0)
@@ -49,3 +50,10 @@ def test_a_dropped_column_that_matters_in_new_rows_predicts_nothing(engine):
         fit = pp.feols("y ~ x + policy | id", as_panel(data), engine=engine)
     with pytest.warns(pp.PanelproofWarning, match="policy that matters"):
         assert (fit.predict(data.assign(policy=1.0)).notna() == (data.id > 6)).all()
+
+
+def test_the_mean_takes_its_effects_from_the_parameters_given(engine):
+    fit = pp.fepois("size ~ x | id", as_panel(TRAIN), engine=engine)
+    rows, _ = read_request(fit, Request(TEST))
+    other = fit.parameters._replace(coef=np.array([0.5]), effects=(np.arange(1, 13)[:, None] / 10,))
+    np.testing.assert_allclose(fit.mean(rows, other), np.exp(0.5 * TEST.x + TEST.id / 10))

@@ -1,6 +1,6 @@
 """Estimated fixed effects, and the predictions that they identify."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from panelproof.engines.python.design import fill_columns
 from panelproof.engines.python.least_squares import least_squares
 from panelproof.engines.python.sample import Groups, Sample
 from panelproof.errors import listing, warn
-from panelproof.inference.prediction import NewRows, group_labels, warn_unpredictable
+from panelproof.inference.prediction import Rows, group_labels
 from panelproof.results.linear import Values
 from panelproof.results.verification import Check
 from panelproof.verify.checks import close
@@ -66,37 +66,26 @@ def label_effects(sample: Sample, effects: list[np.ndarray]) -> dict[str, pd.Ser
     }
 
 
-def predict_linear(fit: "LinearFit", data: Any, effects: list[np.ndarray]) -> pd.Series:
-    """The linear predictor of new rows."""
-    model = fit.model
-    new = NewRows(model, fit.used, data, (model.regressors, model.endogenous), model.fixed_effects)
-    linear = new.linear_predictor(fit.keys, fit.coef.to_numpy())
-    codes = [new.groups(grouping) for grouping in model.fixed_effects]
-    groups = [new.fitted.groups(grouping) for grouping in model.fixed_effects]
-
-    def give_up(rows: np.ndarray, cause: str) -> None:
-        warn_unpredictable(rows & ~np.isnan(linear), cause)
-        linear[rows] = np.nan
-
-    for grouping, at in zip(model.fixed_effects, codes, strict=True):
-        give_up(at < 0, f"a level of {grouping.label} that has no estimated effect")
-    if codes:
-        linear += _add_up(effects, codes)
-        give_up(
-            np.abs(_add_up(_free_direction(groups), codes)) > 1e-6,
-            "fixed effects that the data do not connect",
-        )
+def identified_rows(fit: "LinearFit", rows: Rows) -> Rows:
+    """The rows whose prediction is the same under every solution of the fit."""
+    model, fitted = fit.model, Sample(fit.model, fit.used)
+    groups = [fitted.groups(grouping) for grouping in model.fixed_effects]
+    for by in model.fixed_effects:
+        rows = rows.give_up(rows.groups[by] < 0, f"a level of {by.label} that has no estimated effect")
+    if groups:
+        moved = _add_up(_free_direction(groups), [rows.groups[by] for by in model.fixed_effects])
+        rows = rows.give_up(np.abs(moved) > 1e-6, "fixed effects that the data do not connect")
     for key in fit.estimate.collinear:
         # A dropped column is harmless only where it is the same combination of the others as in the fit.
-        old = fill_columns(new.fitted, [*fit.keys, key])
+        old = fill_columns(fitted, [*fit.keys, key])
         solution = least_squares(old.copy("F"), groups, None, () in fit.keys)
         weights = np.append(np.zeros(len(fit.keys)), 1)
         weights[solution.kept] = -solution.coef
-        departure = new.matrix([*fit.keys, key]) @ weights
-        if codes:
-            departure -= _add_up(
-                [levels[:, 0] for levels in Absorber(groups, None).remove((old @ weights)[:, None])], codes
-            )
+        departure = fill_columns(rows.sample, [*fit.keys, key]) @ weights
+        if groups:
+            absorbed = Absorber(groups, None).remove((old @ weights)[:, None])
+            departure -= _add_up(absorbed, [rows.groups[by] for by in model.fixed_effects])[:, 0]
         broken = np.abs(departure) > 1e-5 * np.abs(old[:, -1]).max()
-        give_up(broken, f"a value of {model.column_name(key)} that matters, though it has no estimate")
-    return pd.Series(linear, index=new.index, name="predicted")
+        cause = f"a value of {model.column_name(key)} that matters, though it has no estimate"
+        rows = rows.give_up(broken, cause)
+    return rows

@@ -1,22 +1,20 @@
-"""A posterior's predictions for known groups, new groups, and new groups with a history."""
+"""Draws in a prediction: their average, intervals and simulated outcomes."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from panelproof.data.frames import column, to_pandas
-from panelproof.data.panel import Panel
+from panelproof.data.frames import column
 from panelproof.engines.bayes import predictive
 from panelproof.engines.bayes.history import learn_effects
 from panelproof.engines.bayes.problem import Draws, Problem
-from panelproof.engines.python.glm.problem import check_outcome
-from panelproof.engines.python.sample import Sample
-from panelproof.errors import LimitError, OptionError, check_choice, counted, warn
-from panelproof.formula.model import Block
-from panelproof.inference.prediction import NewRows, spelt_groups
+from panelproof.errors import LimitError, OptionError, check_choice
+from panelproof.inference.prediction import Request, Rows, as_frame, read_request, spelt_groups
 from panelproof.progress import progress_bar
+from panelproof.results.families import family_named
 
 if TYPE_CHECKING:
     from panelproof.inference.posterior import Posterior
@@ -24,146 +22,80 @@ if TYPE_CHECKING:
 MAX_SIMULATED_VALUES = 25 * 10**7
 
 
-class Request(NamedTuple):
-    new: Any
-    history: Any
-    effects: str
-    trials: Any = None
-    seed: int | None = None
+def request_for(new: Any, history: Any, effects: str) -> Request:
+    return Request(new, history, check_choice("effects", effects, ("mean", "population")) == "population")
 
 
-class _Rows(NamedTuple):
-    problem: Problem  # of the usable rows alone; a new group has the code -1
-    index: pd.Index
-    usable: np.ndarray
-    labels: list[pd.Index]  # for each grouping, each usable row's group as text, missing where it has none
-
-    def spread(self, values: np.ndarray) -> np.ndarray:
-        """A row for every row that was asked for."""
-        whole = np.full((len(self.index), *values.shape[1:]), np.nan)
-        whole[self.usable] = values
-        return whole
+def _problem(post: "Posterior", rows: Rows, with_outcome: bool = False) -> Problem:
+    return post.layout.arrays(rows.sample, [rows.groups[by] for by in post.layout.groupings], with_outcome)
 
 
-def _frame(data: Any) -> pd.DataFrame:
-    return data.data if isinstance(data, Panel) else to_pandas(data)
+def _learn(
+    post: "Posterior", past: Rows | None, draws: Draws, generator: Callable[[], np.random.Generator]
+) -> Draws:
+    """The draws, with effects for the history's groups."""
+    if past is None:
+        return draws
+    with progress_bar("Reading histories", past.sample.n, "row") as bar, np.errstate(over="ignore"):
+        return learn_effects(_problem(post, past, with_outcome=True), draws, generator, bar.update)
 
 
-def _read(post: "Posterior", data: Any, earlier: Any, *, with_outcome: bool, grouped: bool = True) -> _Rows:
-    """`earlier` rows serve as lags."""
-    model, layout, frame = post.model, post.layout, _frame(data)
-    outcome = tuple(v for v in (model.response, model.failures) if v is not None and with_outcome)
-    blocks = [
-        model.regressors,
-        *(random.effects for random in model.random_effects),
-        Block(variables=outcome),
-    ]
-    whole, groupings = frame, layout.groupings if grouped else []
-    if earlier is not None and model.has_shifts():
-        # A column that only the history has would otherwise be missing in every new row, without a word.
-        for name in model.source_names([*model.offsets, *(v for block in blocks for v in block.variables)]):
-            column(frame, name)
-        whole = pd.concat([frame, _frame(earlier)], ignore_index=True)
-        keys = pd.DataFrame(
-            {name: column(whole, name) for name in (model.source.unit, model.source.time) if name}
-        )
-        whole = whole[~keys.duplicated() | (whole.index < len(frame))]
-    rows = NewRows(model, post.used, whole, blocks, groupings)
-    codes = [rows.groups(by) if grouped else np.full(len(whole), -1) for by in layout.groupings]
-    with np.errstate(invalid="ignore"):
-        problem = layout.arrays(rows.sample, codes, with_outcome)
-    usable = (rows.usable & np.isfinite(problem.offset))[: len(frame)]
-    labels = [spelt_groups(model, grouping, frame) for grouping in groupings]
-    if with_outcome and (usable := usable & np.all([own.notna() for own in labels], axis=0)).any():
-        mask = np.pad(usable, (0, rows.sample.model.n_rows - len(usable)))
-        check_outcome(Sample(rows.sample.model, mask), post.family, whole=True)
-    return _Rows(problem.take(np.flatnonzero(usable)), frame.index, usable, [own[usable] for own in labels])
-
-
-def _prepare(
-    post: "Posterior", request: Request, draws: Draws, rng: np.random.Generator | None = None
-) -> tuple[_Rows, Draws]:
-    """Without `rng`, each new group gets the same random numbers, so that it depends on no other."""
-    grouped = check_choice("effects", request.effects, ("mean", "population")) == "mean"
-    if request.history is not None and (request.new is None or not grouped):
-        raise OptionError("history= informs the groups of new rows. Give those rows, and effects='mean'.")
-    if request.new is None:
-        codes = tuple(own if grouped else np.full(post.nobs, -1) for own in post.problem.groupings)
-        return _Rows(
-            replace(post.problem, groupings=codes), post.row_index, np.ones(post.nobs, bool), []
-        ), draws
-    rows = _read(post, request.new, request.history, with_outcome=False, grouped=grouped)
-    if request.history is None or not post.layout.blocks:
-        return rows, draws
-    past = _read(post, request.history, None, with_outcome=True)
-    if (known := np.all([own >= 0 for own in past.problem.groupings], axis=0)).any():
-        warn(
-            f"Ignored {counted(int(known.sum()), 'row')} of history whose groups the fit already has. "
-            "To update those groups, fit the model again with these rows."
-        )
-    if known.all():
-        return rows, draws
-    sizes = {block.grouping: len(block.groups) for block in post.layout.blocks}
-    past_codes, new_codes = [], []
-    for at, (before, now) in enumerate(zip(past.problem.groupings, rows.problem.groupings, strict=True)):
-        fresh = past.labels[at][before < 0].unique().sort_values()
-        past_codes.append(np.where(before < 0, sizes[at] + fresh.get_indexer(past.labels[at]), before))
-        found = fresh.get_indexer(rows.labels[at])
-        new_codes.append(np.where(found >= 0, sizes[at] + found, now))
-    evidence = replace(past.problem, groupings=tuple(past_codes)).take(~known)
-    with progress_bar("Reading histories", len(evidence.outcome), "row") as bar, np.errstate(over="ignore"):
-        draws = learn_effects(evidence, draws, lambda: rng or post.generator(request.seed), bar.update)
-    return rows._replace(problem=replace(rows.problem, groupings=tuple(new_codes))), draws
-
-
-def _with_trials(post: "Posterior", rows: _Rows, request: Request) -> Problem:
-    new, trials = request.new, request.trials
+def _with_trials(post: "Posterior", rows: Rows, new: Any, trials: Any) -> Problem:
+    problem = _problem(post, rows, with_outcome=new is None)
     if trials is None:
         if new is not None and post.model.failures is not None:
             raise OptionError(
                 "The outcome is a count out of some trials. Give trials=, a column or a number."
             )
-        return rows.problem
-    if post.family != "binomial":
+        return problem
+    if not family_named(post.family).has_trials:
         raise OptionError("trials= belongs to the binomial family.")
-    frame = post.model.source.frame[post.used] if new is None else _frame(new)
+    frame = post.model.source.frame[post.used] if new is None else as_frame(new)
     given = column(frame, trials) if isinstance(trials, str) else trials
     counts = pd.to_numeric(pd.Series(np.ravel(given)), errors="coerce").to_numpy(float, na_value=np.nan)
     if len(counts) in (1, len(frame)):
         counts = np.broadcast_to(counts, len(frame))[rows.usable]
         if ((counts >= 0) & (counts < 2**53) & (counts == np.rint(counts))).all():
-            return replace(rows.problem, trials=counts)
+            return replace(problem, trials=counts)
     raise OptionError("trials= takes a whole number from zero up, or a column with one for each row.")
 
 
-def predict(post: "Posterior", request: Request, scale: str) -> pd.Series:
-    as_mean = check_choice("scale", scale, ("response", "link")) == "response"
-    rows, draws = _prepare(post, request, post.run.draws)
-    means = (predictive.mean_response if as_mean else predictive.mean_linear)(rows.problem, draws)
-    return pd.Series(rows.spread(means), index=rows.index, name="predicted")
+def over_draws(post: "Posterior", rows: Rows, past: Rows | None, scale: str) -> np.ndarray:
+    # Each new group gets the same random numbers, so that it depends on no other.
+    draws = _learn(post, past, post.run.draws, lambda: post.generator(None))
+    average = predictive.mean_linear if scale == "link" else predictive.mean_response
+    return average(_problem(post, rows), draws)
 
 
-def interval(post: "Posterior", request: Request, level: float, of: str) -> pd.DataFrame:
+def interval(
+    post: "Posterior", request: Request, level: float, of: str, trials: Any, seed: int | None
+) -> pd.DataFrame:
     of_outcome = check_choice("of", of, ("outcome", "mean")) == "outcome"
-    rows, draws = _prepare(post, request, post.run.draws)
-    problem = _with_trials(post, rows, request) if of_outcome else rows.problem
+    rows, past = read_request(post, request)
+    draws = _learn(post, past, post.run.draws, lambda: post.generator(seed))
+    problem = _with_trials(post, rows, request.new, trials) if of_outcome else _problem(post, rows)
     means = predictive.mean_response(problem, draws) * (problem.trials if of_outcome else 1)
     limits = predictive.quantiles(
-        problem, draws, [(1 - level) / 2, (1 + level) / 2], of_outcome, post.generator(request.seed)
+        problem, draws, [(1 - level) / 2, (1 + level) / 2], of_outcome, post.generator(seed)
     )
     return pd.DataFrame(
         rows.spread(np.column_stack([means, *limits])), rows.index, ["predicted", "low", "high"]
     )
 
 
-def simulate(post: "Posterior", request: Request, reps: int) -> pd.DataFrame:
-    rng, chosen = post.generator(request.seed), post.evenly_spaced(reps)
-    if len(chosen) * (post.nobs if request.new is None else len(_frame(request.new))) > MAX_SIMULATED_VALUES:
+def simulate(post: "Posterior", request: Request, reps: int, trials: Any, seed: int | None) -> pd.DataFrame:
+    rng, chosen = post.generator(seed), post.evenly_spaced(reps)
+    rows, past = read_request(post, request)
+    if len(chosen) * len(rows.index) > MAX_SIMULATED_VALUES:
         raise LimitError(f"Rows times reps is over the limit of {MAX_SIMULATED_VALUES:,}. Lower reps=.")
-    rows, draws = _prepare(post, request, post.run.draws.take(chosen), rng)
-    problem = _with_trials(post, rows, request)
-    if rows.labels:
-        strangers = [_number_strangers(*pair) for pair in zip(rows.labels, problem.groupings, strict=True)]
+    draws = _learn(post, past, post.run.draws.take(chosen), lambda: rng)
+    problem = _with_trials(post, rows, request.new, trials)
+    if request.new is not None:
+        frame = as_frame(request.new)
+        strangers = [
+            _number_strangers(spelt_groups(post.model, by, frame)[rows.usable], rows.groups[by])
+            for by in post.layout.groupings
+        ]
         problem, draws = predictive.with_new_groups(problem, draws, strangers, rng)
     values = rows.spread(predictive.outcomes(problem, draws, rng).T)
     return pd.DataFrame(values, index=rows.index, columns=pd.Index(chosen, name="draw"))
