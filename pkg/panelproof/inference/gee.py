@@ -9,10 +9,7 @@ import numpy as np
 import pandas as pd
 
 from panelproof.data.panel import Panel
-from panelproof.engines.python.design import fill_columns
 from panelproof.engines.python.gee.equations import fit_gee
-from panelproof.engines.python.glm.families import invert_link
-from panelproof.engines.python.sample import Sample
 from panelproof.engines.r import gee as in_r
 from panelproof.errors import EstimationError, OptionError, UnsupportedError, check_choice
 from panelproof.formula.binding import bind, check_parts
@@ -27,7 +24,6 @@ from panelproof.inference.glm_fit import (
     choose_family,
     common_fields,
 )
-from panelproof.inference.prediction import NewRows
 from panelproof.preparing import Prepared, in_two_steps
 from panelproof.progress import showing_time
 from panelproof.report.r_script.gee import script
@@ -225,23 +221,6 @@ class GeeFit(GlmFit):
             distances = np.abs(np.subtract.outer(times.index.to_numpy(), times.index.to_numpy()))
             matrix = np.power(self.alpha, distances if self.corstr == "ar1" else distances > 0)
         return pd.DataFrame(matrix, index=pd.Index(times), columns=pd.Index(times))
-
-    def predict(self, new: Any = None, scale: str = "response") -> pd.Series:
-        """The population's mean for each row of `new`, whether or not the fit saw its unit.
-
-        Args:
-            new: A `Panel` or a frame. By default, the rows that were fitted.
-            scale: "response" or "link".
-        """
-        as_mean = check_choice("scale", scale, ("response", "link")) == "response"
-        if new is None:
-            sample, index = Sample(self.model, self.used), self.model.source.frame.index[self.used]
-            offset = sample.offset()
-            linear = fill_columns(sample, self.keys) @ self.estimate.coef + (0 if offset is None else offset)
-        else:
-            rows = NewRows(self.model, self.used, new, [self.model.regressors])
-            linear, index = rows.linear_predictor(self.keys, self.estimate.coef), rows.index
-        return pd.Series(invert_link(self.link, linear) if as_mean else linear, index=index, name="predicted")
 
     def _times(self) -> pd.Series:
         """The user's time value of each period that was fitted, indexed by period."""

@@ -77,9 +77,6 @@ class GlmFit(RegressionFit):
 
     after_selection: bool  # the formula came from `lasso_select`
 
-    def predict(self, new: Any = None, scale: str = "response") -> pd.Series:
-        raise NotImplementedError
-
     @property
     def fitted(self) -> pd.Series:
         """On the outcome's scale (a share, where there are trials), indexed as the rows used."""

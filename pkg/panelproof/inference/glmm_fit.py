@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,10 +13,11 @@ from scipy import special
 from panelproof.engines.python.sample import Sample
 from panelproof.errors import OptionError, UnsupportedError, check_choice, did_you_mean
 from panelproof.formula.labels import Naming
+from panelproof.formula.model import ColumnKey
 from panelproof.inference import mixed_description as describe
 from panelproof.inference.glm_fit import GlmFit
-from panelproof.inference.mixed_prediction import predict_mixed
-from panelproof.inference.prediction import group_labels
+from panelproof.inference.mixed_prediction import at_modes, integrated_mean, over_posteriors
+from panelproof.inference.prediction import Params, Request, Rows, group_labels, predict
 from panelproof.report.mixed import caterpillar, group_rows, variance_rows
 from panelproof.report.r_script.mixed import script
 from panelproof.results.cautions import Caution
@@ -181,6 +183,18 @@ class GlmmFit(GlmFit):
         table = self.random_effects(level)
         return caterpillar(table if group is None else table[table["group"] == group], level)
 
+    @property
+    def parameters(self) -> Params:
+        terms = self.estimate.components
+        return Params(self.estimate.coef, tuple(t.modes for t in terms), tuple(t.factor for t in terms))
+
+    @property
+    def random_keys(self) -> list[list[ColumnKey]]:
+        return [term.keys for term in self.estimate.components]
+
+    def mean(self, rows: Rows, params: Params, scale: str = "response") -> np.ndarray:
+        return integrated_mean(self.link, rows, params, scale)
+
     def predict(
         self,
         new: Any = None,
@@ -202,13 +216,9 @@ class GlmmFit(GlmFit):
                 leave uncertain, which gives the least squared error. "population" treats every group as new,
                 and needs no group column.
         """
-        as_mean = check_choice("scale", scale, ("response", "link")) == "response"
         effects = check_choice("effects", effects, ("mode", "mean", "population"))
-        if history is not None and (new is None or effects == "population"):
-            raise OptionError(
-                "history= informs the groups of new rows. Give those rows, and effects='mode' or 'mean'."
-            )
-        return predict_mixed(self, new, history, effects, as_mean).rename("predicted")
+        average = partial(over_posteriors if effects == "mean" else at_modes, self)
+        return predict(self, Request(new, history, effects == "population"), scale, average)
 
     def _terms(self) -> list[tuple[str, Any]]:
         labels = (block.grouping.label for block in self.model.random_effects)

@@ -12,7 +12,7 @@ import pandas as pd
 from panelproof.engines.python.linear import PythonLinear
 from panelproof.engines.python.sample import Sample
 from panelproof.engines.r.linear import RLinear
-from panelproof.errors import EstimationError, OptionError, check_choice, warn
+from panelproof.errors import EstimationError, OptionError, warn
 from panelproof.formula.binding import Clusters, with_clusters
 from panelproof.formula.labels import Labeller
 from panelproof.formula.model import Grouping, Model
@@ -20,6 +20,7 @@ from panelproof.inference import diagnostics, effects, few_clusters
 from panelproof.inference import linear_description as describe
 from panelproof.inference.checking import Checked, run_checked
 from panelproof.inference.covariance_options import choose_covariance, describe_covariance
+from panelproof.inference.prediction import Params, Rows
 from panelproof.inference.regression_fit import RegressionFit
 from panelproof.progress import showing_time
 from panelproof.report.r_script.linear import script
@@ -234,22 +235,13 @@ class LinearFit(RegressionFit):
         """The estimated effects. Each after the first is zero in its first level."""
         return effects.label_effects(Sample(self.model, self.used), self._values.effects)
 
-    def predict(self, new: Any = None, scale: str = "response") -> pd.Series:
-        """Predictions, fixed effects included, indexed as the rows of `new`. By default, the fitted values.
+    @property
+    def parameters(self) -> Params:
+        levels = self._values.effects if self.model.fixed_effects else []
+        return Params(self.coef.to_numpy(), tuple(own[:, None] for own in levels))
 
-        A lag that `new` lacks is taken from the fit's data. A row that the fit does not identify, such
-        as one of an unseen unit or year, gets NaN and a warning.
-
-        Args:
-            new: A `Panel` or a frame.
-            scale: "response" or, for the log of a Poisson mean, "link".
-        """
-        as_mean = check_choice("scale", scale, ("response", "link")) == "response"
-        if new is None:
-            fitted = self.fitted.rename("predicted")
-            return fitted if as_mean or self.estimator != "fepois" else np.log(fitted)
-        linear = effects.predict_linear(self, new, self._values.effects if self.model.fixed_effects else [])
-        return np.exp(linear) if as_mean and self.estimator == "fepois" else linear
+    def identified(self, rows: Rows) -> Rows:
+        return effects.identified_rows(self, rows)
 
     @cached_property
     def first_stage(self) -> pd.DataFrame:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -12,6 +12,7 @@ from panelproof.engines.bayes.problem import Problem
 from panelproof.engines.bayes.sampling import Run, Settings
 from panelproof.errors import OptionError, UnsupportedError, check_level, counted
 from panelproof.formula.labels import Naming
+from panelproof.formula.model import ColumnKey
 from panelproof.inference import (
     posterior_checks,
     posterior_effects,
@@ -22,6 +23,8 @@ from panelproof.inference import (
 from panelproof.inference.bayes_layout import Layout
 from panelproof.inference.glm_fit import GlmFit
 from panelproof.inference.glmm_fit import GlmmFit
+from panelproof.inference.mixed_prediction import integrated_mean
+from panelproof.inference.prediction import Params, Request, Rows, predict
 from panelproof.report.bayes import plot_shrinkage
 from panelproof.report.mixed import group_rows, variance_rows
 from panelproof.results.cautions import Caution
@@ -128,6 +131,17 @@ class Posterior(GlmFit):
         """The table of `shrinkage`, which takes the same arguments, as a plot."""
         return plot_shrinkage(*posterior_effects.shrinkage(self, group, term, level), level)
 
+    @property
+    def parameters(self) -> Params:
+        return Params(self.run.draws.coef, self.run.draws.effects, self.run.draws.roots)
+
+    @property
+    def random_keys(self) -> list[list[ColumnKey]]:
+        return [block.keys for block in self.layout.blocks]
+
+    def mean(self, rows: Rows, params: Params, scale: str = "response") -> np.ndarray:
+        return integrated_mean(self.link, rows, params, scale)
+
     def predict(
         self, new: Any = None, scale: str = "response", *, history: Any = None, effects: str = "mean"
     ) -> pd.Series:
@@ -143,7 +157,8 @@ class Posterior(GlmFit):
             effects: "mean" averages over the posterior of each group's effect. "population" treats every
                 group as new, and needs no group column.
         """
-        return posterior_prediction.predict(self, posterior_prediction.Request(new, history, effects), scale)
+        request = posterior_prediction.request_for(new, history, effects)
+        return predict(self, request, scale, partial(posterior_prediction.over_draws, self))
 
     def predict_interval(
         self,
@@ -167,8 +182,8 @@ class Posterior(GlmFit):
             trials: After cbind(), the trials of the new rows: a column or a number. The outcome is then a count.
             seed: By default the fit's.
         """
-        request = posterior_prediction.Request(new, history, effects, trials, seed)
-        return posterior_prediction.interval(self, request, check_level(level), of)
+        request = posterior_prediction.request_for(new, history, effects)
+        return posterior_prediction.interval(self, request, check_level(level), of, trials, seed)
 
     def simulate(
         self,
@@ -183,8 +198,9 @@ class Posterior(GlmFit):
 
         The rows of one new group share its effect. The other arguments are those of `predict_interval`.
         """
-        request = posterior_prediction.Request(new, history, "mean", trials, seed)
-        return posterior_prediction.simulate(self, request, whole_number("reps", reps, 1))
+        return posterior_prediction.simulate(
+            self, Request(new, history), whole_number("reps", reps, 1), trials, seed
+        )
 
     def check(
         self,
