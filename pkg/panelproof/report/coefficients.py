@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from panelproof.errors import LimitError, OptionError, listing
+from panelproof.errors import LimitError, OptionError
 from panelproof.figures import COLOURS, GREY, new_figure, plain
 from panelproof.formula.labels import Naming, ValueLabels
 from panelproof.report.terms import Fits, Names, choose_terms, named_fits
+from panelproof.results.cautions import pooled
 from panelproof.results.estimates import Estimates
 
 if TYPE_CHECKING:
@@ -93,14 +94,7 @@ def coefplot(
 
 def add_cautions(figure: "Figure", axis: Any, columns: Mapping[str, Estimates], terms: Sequence[str]) -> None:
     """Under the lowest axis, the cautions about the terms that are drawn."""
-    sharing: dict[str, list[str]] = {}
-    for name, fit in columns.items():
-        for caution in fit.cautions_about(terms):
-            sharing.setdefault(caution.text, []).append(name)
-    notes = [
-        f"Caution in {listing(names, 4)}: {text}" if len(names) < len(columns) else f"Caution: {text}"
-        for text, names in sharing.items()
-    ]
+    notes = pooled({name: fit.cautions_about(terms) for name, fit in columns.items()})
     if len(notes) > _MOST_CAUTIONS:
         notes[_MOST_CAUTIONS:] = [
             f"The results' summaries have {len(notes) - _MOST_CAUTIONS:,} more cautions."

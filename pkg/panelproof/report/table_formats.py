@@ -84,11 +84,36 @@ class RegressionTable:
 
     def to_docx(self) -> Any:
         """A python-docx `Document`."""
-        margins = {"left": 40, "right": 40, "top": 20, "bottom": 20}
-        style = {"font_size_pt": 10, "notes_align": "left", "cell_margins_dxa": margins}
+        from docx.enum.section import WD_ORIENT
+        from docx.shared import Inches, Pt
+
+        share = max(0.2, 0.55 - 0.07 * len(self.names))
+        # Word breaks a number that is too wide for its cell, so the type shrinks and then the page turns.
+        numbers = (
+            line
+            for row in self.rows
+            if row.section == "estimates"
+            for cell in row.cells
+            for line in cell.split()
+        )
+        ems = 0.6 * (1 + max(map(len, numbers), default=0)) * len(self.names) / (1 - share)
+        is_landscape = Inches(7) < Pt(7 * ems)
+        whole = Inches(9.5 if is_landscape else 7)
+        margins = {"left": 30, "right": 30, "top": 20, "bottom": 20}
+        size = max(6, min(10, int(whole.pt / ems)))
+        style = {
+            "font_size_pt": size,
+            "notes_font_size_pt": size - 1,
+            "notes_align": "left",
+            "cell_margins_dxa": margins,
+        }
         document = self._maketable(str).make("docx", docx_style=style)
+        page = document.sections[0]
+        page.left_margin = page.right_margin = Inches(0.75)
+        if is_landscape:
+            page.orientation = WD_ORIENT.LANDSCAPE
+            page.page_width, page.page_height = page.page_height, page.page_width
         columns = list(document.tables[0].columns)
-        whole, share = sum(column.width for column in columns), max(0.25, 0.55 - 0.07 * len(self.names))
         for at, column in enumerate(columns):
             column.width = round(whole * ((1 - share) / len(self.names) if at else share))
         # Word goes by the cells' widths, and LibreOffice by the columns'.

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from panelproof.errors import listing
 from panelproof.formula.model import INTERCEPT
+from panelproof.results.cautions import Caution, pooled
 from panelproof.results.estimates import Estimates
 from panelproof.results.second_tests import SecondTest
 from panelproof.results.wald import Test
@@ -44,18 +45,19 @@ def write_notes(
         yield "Joint tests show F, with its p-value in parentheses."
     sharing: dict[tuple[str, str], list[str]] = {}
     for name, fit in columns.items():
-        for note in dict.fromkeys(
-            _notes_of(fit, bootstraps[name], list(tests[name].values()), layout, scale)
-        ):
+        for note in dict.fromkeys(_notes_of(fit, bootstraps[name], layout, scale)):
             sharing.setdefault(note, []).append(name)
-    for (topic, text), names in sorted(sharing.items(), key=lambda note: note[0][0] == "Caution"):
+    for (topic, text), names in sharing.items():
         where = f" in {', '.join(names)}" if len(names) < len(columns) else ""
         if text:
             yield f"{topic}{where}: {text.removesuffix('.')}."
+    yield from pooled(
+        {name: _cautions_of(fit, bootstraps[name], tests[name], layout) for name, fit in columns.items()}
+    )
 
 
 def _notes_of(
-    fit: Estimates, bootstraps: Sequence[SecondTest], tests: Sequence[Test], layout: Layout, scale: str
+    fit: Estimates, bootstraps: Sequence[SecondTest], layout: Layout, scale: str
 ) -> Iterator[tuple[str, str]]:
     """Topics and their texts. An empty text is left out."""
     if layout.exponentiate:
@@ -71,11 +73,13 @@ def _notes_of(
         ]
         yield "Included but not shown", listing(hidden, 12)
     yield "Omitted as collinear", listing(fit.collinear, 12)
-    cautions = [
-        *fit.cautions_about({*shown, *layout.statistics}),
-        *(c for test in tests for c in test.cautions),
-    ]
-    yield from (("Caution", caution.text) for caution in cautions)
-    for test in bootstraps:
-        if test.verification.status == "failed":
-            yield "Caution", f"The bootstrap's verification {test.verification}"
+
+
+def _cautions_of(
+    fit: Estimates, bootstraps: Sequence[SecondTest], tests: Mapping[str, Test], layout: Layout
+) -> Iterator[Caution]:
+    yield from fit.cautions_about({*layout.terms, *layout.statistics})
+    yield from (caution for test in tests.values() for caution in test.cautions)
+    for second in bootstraps:
+        if second.verification.status == "failed":
+            yield Caution(f"The bootstrap's verification {second.verification}.")

@@ -1,6 +1,6 @@
 """What a reader of a result must know. Every output reads these records, and none keeps its own."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from panelproof.errors import listing
@@ -34,3 +34,19 @@ class Caution:
 
     def __str__(self) -> str:
         return self.text
+
+
+def pooled(cautions: Mapping[str, Iterable[Caution]]) -> list[str]:
+    """The cautions of several named results as sentences, with each message once."""
+    sharing: dict[str, list[tuple[str, Caution]]] = {}
+    for name, own in cautions.items():
+        for caution in own:
+            sharing.setdefault(caution.message, []).append((name, caution))
+    sentences = []
+    for message, found in sharing.items():
+        names = list(dict.fromkeys(name for name, _ in found))
+        terms = tuple(dict.fromkeys(term for _, caution in found for term in caution.terms))
+        where = ", ".join(names) if len(names) <= 12 else f"{len(names):,} of the fits"
+        opening = f"Caution in {where}" if len(names) < len(cautions) else "Caution"
+        sentences.append(f"{opening}: {Caution(message, terms)}")
+    return sentences
