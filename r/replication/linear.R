@@ -26,14 +26,26 @@ driscoll_kraay <- function(parts, period, lag) {
   bartlett_sum(rowsum(parts$influence * parts$e, period), "all", sort(unique(period)), lag)
 }
 
-# A two-way sum that is not positive semi-definite. Its negative eigenvalues are set to zero on the orthonormal basis,
-# where they do not depend on units, and a negative variance gives way to the larger one-way variance. With `each`,
-# every one-way term gets the G / (G - 1) of its own clusters.
-repaired_two_way <- function(parts, clusters, each) {
-  one_way <- function(groups) {
-    sums <- rowsum(parts$q * parts$e, groups)
-    crossprod(sums) * if (each) nrow(sums) / (nrow(sums) - 1) else 1
+# With `each`, the term gets the G / (G - 1) of its own clusters.
+cluster_meat <- function(parts, groups, each) {
+  sums <- rowsum(parts$q * parts$e, groups)
+  crossprod(sums) * if (each) nrow(sums) / (nrow(sums) - 1) else 1
+}
+
+# fixest gives no covariance where it counts as many parameters as rows.
+cluster_covariance <- function(parts, clusters, each) {
+  meat <- cluster_meat(parts, clusters[[1]], each)
+  if (length(clusters) == 2) {
+    both <- paste(clusters[[1]], clusters[[2]], sep = "\t")
+    meat <- meat + cluster_meat(parts, clusters[[2]], each) - cluster_meat(parts, both, each)
   }
+  transformed(meat, parts$to_terms)
+}
+
+# A two-way sum that is not positive semi-definite. Its negative eigenvalues are set to zero on the orthonormal basis,
+# where they do not depend on units, and a negative variance gives way to the larger one-way variance.
+repaired_two_way <- function(parts, clusters, each) {
+  one_way <- function(groups) cluster_meat(parts, groups, each)
   variances <- function(meat) diag(transformed(meat, parts$to_terms))
   first <- one_way(clusters[[1]])
   second <- one_way(clusters[[2]])

@@ -80,6 +80,17 @@ def test_random_specifications_in_awkward_units(tmp_path):
     all_reproduce(fits, tmp_path)
 
 
+def test_variances_of_zero(tmp_path):
+    panel = as_panel(simulate(12, 5, seed=1).eval("exact = 2 * x + id"))
+    exact = pp.feols("exact ~ x + z | id", panel, **IN_PYTHON)
+    estimator, formula, small, options = random_spec(692)
+    saturated = estimator(formula, small, **options, **IN_PYTHON)
+    assert saturated.estimate.sums["residual"] < 1e-20
+    all_reproduce([saturated, *map(exact.with_vcov, COVARIANCES)], tmp_path)
+    with pytest.raises(AssertionError, match="NOT reproduced: estimates differ"):
+        rscript(replace(exact, coef=exact.coef + 1e-8).to_r_script(tmp_path))
+
+
 def test_the_reference_cases(tmp_path):
     fits = []
     for name in (

@@ -44,6 +44,10 @@ def script(fit: Any) -> Script:
     )
     facts |= shared.reported_facts(fit, fit.formula, 1e-6, exogenous + endogenous if awkward else None)
     facts |= _covariance(fit, facts)
+    # In an exact fit the errors are rounding, so gaps are judged by those of a fit that explains nothing.
+    floors = 1e-4 * np.sqrt(fit.estimate.inverse_information * fit.estimate.sums.get("within", 0) / fit.nobs)
+    if not (fit.se >= floors).all():
+        facts["reported"]["floor"] = floors[exogenous + endogenous] if awkward else floors
     return Script(Path(__file__).with_name("linear.R.jinja"), facts, v.frame(), ("basis", "linear"))
 
 
@@ -89,7 +93,9 @@ def _formula(facts: shared.Facts, has_constant: bool) -> str:
 
 def _covariance(fit: Any, facts: shared.Facts) -> shared.Facts:
     kind, factor = fit.request.kind, CONVENTIONS[fit.request.ssc].factor
-    by_hand = kind in ("HC2", "HC3", "CR2", "CR3", *SERIAL) or fit.details.repaired
+    levels = fit.estimate.effect_levels
+    is_saturated = bool(facts["clusters"]) and fit.nobs <= len(fit.keys) + sum(levels) - len(levels[1:])
+    by_hand = kind in ("HC2", "HC3", "CR2", "CR3", *SERIAL) or fit.details.repaired or is_saturated
     unclustered = '"iid"' if kind == "iid" else '"hetero"'
     return {
         "kind": kind,
