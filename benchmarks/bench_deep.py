@@ -146,7 +146,8 @@ def keras_search():
 
 
 def our_search():
-    import panelproof.predict.deep.stages  # noqa: F401
+    import panelproof.predict.deep.fitting
+    import panelproof.predict.deep.search  # noqa: F401
 
     (train, held), start = shape(), CLOCK()
     search = pp.deep.Search(pp.deep.Network("cnn_gru", **STOPPING), trials=20)
@@ -157,16 +158,16 @@ def our_search():
 def our_memory():
     import psutil
 
-    from panelproof.predict.deep import trials
+    from panelproof.predict.deep import search
 
-    run_trial, megabytes = trials.run_trial, []
+    run_trial, megabytes = search.run_trial, []
 
     def measured(data, job):
         trial = run_trial(data, job)
         megabytes.append(psutil.Process().memory_info().rss / 1e6)
         return trial
 
-    trials.run_trial = measured
+    search.run_trial = measured
     pp.deep.Search(pp.deep.Network("cnn_gru", epochs=3), trials=50).fit(*shape(1500)[0])
     return megabytes
 

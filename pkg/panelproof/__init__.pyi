@@ -15,13 +15,13 @@ from .inference.linear import feols as feols
 from .inference.linear import fepois as fepois
 from .inference.linear import lsdv as lsdv
 from .inference.side_by_side import side_by_side as side_by_side
+from .predict.board import load as load
 from .predict.comparison import compare as compare
 from .predict.splits import RandomSplit as RandomSplit
 from .predict.splits import RollingSplit as RollingSplit
 from .predict.splits import TimeSplit as TimeSplit
 from .predict.splits import UnitSplit as UnitSplit
 from .predict.splits import UnitTimeSplit as UnitTimeSplit
-from .predict.storage import load as load
 from .report.coefficients import coefplot as coefplot
 from .report.tables import table as table
 from .results.described import methods as methods

@@ -13,7 +13,7 @@ from panelproof.predict.deep import training
 from panelproof.predict.deep.architectures import initial_weights
 from panelproof.predict.deep.encoding import Inputs
 from panelproof.predict.deep.graphs import Graphs
-from panelproof.predict.deep.outcome import Outcome
+from panelproof.predict.deep.outcome import ResponseScale
 from panelproof.predict.deep.runtime import keras, tf
 from panelproof.predict.deep.settings import Shape, blueprint_of, recipe_of
 
@@ -129,7 +129,7 @@ def test_steps_equal_those_of_keras_optimisers_and_losses(optimizer, loss, log_l
     settings = {"optimizer": optimizer, "dropout": 0, "shrinkage": 0.3, "learning_rate": 0.05}
     graphs, _, inputs, given = build("cnn_gru", waves=2, **settings)
     inputs, actual = inputs.take(slice(27)), np.random.default_rng(1).poisson(2.0, 27).astype(np.float32)
-    outcome = Outcome(loss, log_link, 0, 1, 30, 0.2, [], spread=0.7)
+    outcome = ResponseScale(loss, log_link, 0, 1, 30, 0.2, [], spread=0.7)
     data = training.Labelled(inputs, actual)
     trainer = training.Trainer(graphs, outcome, recipe_of(given), data, np.random.default_rng(2), xla)
 

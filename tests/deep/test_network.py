@@ -227,5 +227,6 @@ def test_bad_data_are_named(small, tiny):
 
 def test_a_missing_extra_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(extras.EXTRAS, "deep", ("no_such_module",))
+    monkeypatch.delitem(vars(pp.deep), "Network", raising=False)  # a name is kept once it has loaded
     with pytest.raises(MissingExtraError, match=r'pip install "panelproof\[deep\]"'):
         pp.deep.Network()

@@ -6,7 +6,7 @@ import pytest
 
 import panelproof as pp
 from panelproof.errors import EstimationError, OptionError
-from panelproof.predict.deep import trials
+from panelproof.predict.deep import search as searching
 from support import need_extra
 
 need_extra("deep")
@@ -29,7 +29,7 @@ def searched(small, tiny):
 @pytest.fixture
 def calls(monkeypatch):
     """The trials that were really trained. Training stops, as at Ctrl-C, once a None is reached."""
-    made, real = [], trials.run_trial
+    made, real = [], searching.run_trial
 
     def counted(data, job):
         if made[:1] == [None] and len(made) == 7:
@@ -37,7 +37,7 @@ def calls(monkeypatch):
         made.append(job[0])
         return real(data, job)
 
-    monkeypatch.setattr(trials, "run_trial", counted)
+    monkeypatch.setattr(searching, "run_trial", counted)
     return made
 
 
@@ -141,7 +141,7 @@ def test_a_dask_cluster_gives_the_same_numbers(searched, small, tiny):
     }
     with Client(n_workers=2, threads_per_worker=2, **local) as client:
         search = pp.deep.Search(tiny("gru"), trials=12, space=RATES, client=client).fit(*small[1:])
-        assert client.cluster.scheduler.task_prefixes["run_trial"].state_counts["memory"] == 12
+        assert client.cluster.scheduler.task_prefixes["compute"].state_counts["memory"] == 12
     pd.testing.assert_frame_equal(outcomes(search), outcomes(searched), check_exact=True)
 
 

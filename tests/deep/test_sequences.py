@@ -4,7 +4,7 @@ import pytest
 
 import panelproof as pp
 from panelproof.errors import DataError, OptionError
-from panelproof.predict.deep.encoding import Encoder
+from panelproof.predict.deep.encoding import SequenceEncoder
 from panelproof.predict.deep.examples import validation_rows
 from support import need_extra
 
@@ -68,7 +68,7 @@ def test_impossible_windows_are_refused(panel, options, error, words):
 
 def test_a_feature_that_never_changes_becomes_static_with_the_levels_seen_in_training(panel):
     X, _ = pp.deep.sequences(panel, "y", ["x", "sex"])
-    encoder = Encoder.learn(X[:1], None)
+    encoder = SequenceEncoder.learn(X[:1], None)
     assert [code.name for code in encoder.varying] == ["y", "x"]
     assert [(code.name, code.levels) for code in encoder.static] == [("sex", ["f"])]
     assert encoder.varying[0].centre == 2

@@ -16,6 +16,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 import panelproof as pp
 from panelproof.predict.models.paths import glm_path
+from panelproof.results.families import POISSON
 from support.leakage import FEATURES, simulate
 
 DATA = simulate().dropna().reset_index(drop=True)
@@ -102,11 +103,11 @@ def test_history_regresses_the_last_wave_on_those_before_it():
 
 def test_penalised_poisson_matches_scikit_learn_and_meets_the_lasso_conditions():
     x, y = StandardScaler().fit_transform(COUNTS[NUMBERS]), COUNTS["y"].to_numpy(float)
-    (ridge,) = glm_path(x, y, "poisson", [0.5], 0.0)
+    (ridge,) = glm_path(x, y, POISSON, [0.5], 0.0)
     np.testing.assert_allclose(
         ridge.slopes, PoissonRegressor(alpha=0.5, tol=1e-10).fit(x, y).coef_, atol=1e-6
     )
-    _, lasso = glm_path(x, y, "poisson", [0.01, 0.4], 1.0)
+    _, lasso = glm_path(x, y, POISSON, [0.01, 0.4], 1.0)
     gradient, active = x.T @ (y - lasso.predict(x)) / len(y), lasso.slopes != 0
     assert active.tolist() == [True, False, True] and (abs(gradient[~active]) < 0.4).all()
     np.testing.assert_allclose(gradient[active], 0.4 * np.sign(lasso.slopes[active]), atol=1e-4)

@@ -31,7 +31,7 @@ def race(models, **options):
     return pp.compare(PANEL, "y", FEATURES, models, **{"split": pp.UnitSplit(3), "n_jobs": 1, **options})
 
 
-def scripted(act):
+def scripted(act, fits_slowly=False):
     """A model that calls `act` and predicts the mean. Its class is local, so it is pickled by value."""
 
     class Scripted(Model):
@@ -39,6 +39,7 @@ def scripted(act):
             settings, mean = {"said": act()}, task.y.mean()
             return Fitted(lambda rows: np.full(len(rows), mean), settings)
 
+    Scripted.fits_slowly = fits_slowly
     return Scripted()
 
 
@@ -59,43 +60,48 @@ def test_a_failed_model_is_shown_and_the_others_are_kept():
     pd.testing.assert_frame_equal(board.predictions, race("ols").predictions)
 
 
-def test_processes_change_no_number_and_a_crash_costs_one_model(monkeypatch, tmp_path):
-    monkeypatch.setattr(workers, "COLD_DELAY", 0)
-    parent, started = os.getpid(), tmp_path / "started"
+def test_processes_change_no_number_and_a_crash_costs_one_model(tmp_path):
+    parent, lock, tries = os.getpid(), threading.Lock(), tmp_path / "tries"
 
-    def wait_for_a_worker():
-        if os.getpid() != parent:
-            started.touch()
-        deadline = time.time() + 120
-        while not started.exists() and time.time() < deadline:
-            time.sleep(0.02)
-        time.sleep(0.3 * (os.getpid() == parent))
-        return os.getpid()
+    class Homebound:
+        def __reduce__(self):
+            return int, ("not a number",)
 
-    lock = threading.Lock()
+    homebound = Homebound()
     models = [
-        {"pid": scripted(wait_for_a_worker), "unpicklable": scripted(lambda: lock.locked())},
+        {
+            "pid": scripted(os.getpid, fits_slowly=True),
+            "unpicklable": scripted(lambda: lock.locked() or os.getpid()),
+            "unreadable": scripted(lambda: homebound and os.getpid()),
+        },
         FOREST,
         "lasso",
     ]
     spread = race(models, n_jobs=2)
-    assert spread.ok and spread.settings.query("model == 'pid'")["chosen"].nunique() == 2
+    pids = spread.settings.query("setting == 'said'").groupby("model")["chosen"].agg(set)
+    assert spread.ok and parent not in pids["pid"] and pids["unpicklable"] == pids["unreadable"] == {parent}
     pd.testing.assert_frame_equal(spread.predictions, race(models).predictions, check_exact=True)
-    started.unlink()
-    crash = scripted(lambda: wait_for_a_worker() == parent or os._exit(1))
-    board = race({"crash": crash, "again": crash, "ols": "ols"}, n_jobs=2, split=pp.TimeSplit(2006))
-    assert board.scores["status"].tolist() in (
-        ["ok", "failed", "ok"],
-        ["failed", "ok", "ok"],
-    ) and "ended abruptly" in repr(board)
+
+    def outlast_the_crash():
+        if not tries.exists():
+            tries.touch()
+            time.sleep(120)
+
+    def crash():
+        while not tries.exists():
+            time.sleep(0.02)
+        os._exit(1)
+
+    models = {"beside": scripted(outlast_the_crash, fits_slowly=True), "crash": scripted(crash)}
+    board = race([models, "ols", "drift", "ridge", "unit_mean"], n_jobs=2, split=pp.TimeSplit(2006))
+    assert board.scores["status"].tolist() == ["ok", "failed"] + ["ok"] * 4
+    assert "ended abruptly" in repr(board)
 
 
 def test_a_small_job_starts_no_process(monkeypatch):
-    monkeypatch.setattr(workers, "COLD_DELAY", 60)
-    monkeypatch.setattr(workers, "_idle", [])
-    before = set(psutil.Process().children())
+    monkeypatch.setattr(workers, "SECONDS_SPENT", 60)
+    monkeypatch.setattr(workers, "Parallel", lambda *_, **__: pytest.fail("processes were started"))
     assert race(["ols", "ridge"], n_jobs=-1).ok
-    assert set(psutil.Process().children()) <= before
 
 
 SCRIPT = """
@@ -111,7 +117,7 @@ SCRIPT = """
                 print(os.getpid(), file=log)
             pids = open("log").read().split()
             if sys.argv[-1] == "stall":
-                time.sleep(600 if len(pids) > 3 and len(set(pids)) > 1 else 0.5)
+                time.sleep(600 if len(pids) > 3 and len(set(pids)) > 2 else 0.5)
             return Fitted(lambda rows: np.full(len(rows), task.y.mean()))
 
     panel = pp.Panel(simulate(), "id", "year")
@@ -123,7 +129,8 @@ SCRIPT = """
 @pytest.mark.parametrize("stop", [signal.SIGINT, getattr(signal, "SIGKILL", None)])
 def test_an_unguarded_script_stops_cleanly_and_resumes(stop, tmp_path):
     (tmp_path / "script.py").write_text(textwrap.dedent(SCRIPT))
-    place = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])}}
+    paths = os.pathsep.join([str(Path(__file__).parents[1]), str(Path(pp.__file__).parents[1])])
+    place = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": paths}}
     # A shell's background job inherits SIGINT as ignored.
     listen = lambda: signal.signal(signal.SIGINT, signal.default_int_handler)  # noqa: E731
     script = psutil.Popen(
@@ -131,7 +138,7 @@ def test_an_unguarded_script_stops_cleanly_and_resumes(stop, tmp_path):
     )
     log = tmp_path / "log"
     try:
-        while not log.exists() or len(pids := log.read_text().split()) < 4 or len(set(pids)) < 2:
+        while not log.exists() or len(pids := log.read_text().split()) < 4 or len(set(pids)) < 3:
             assert script.poll() is None
             time.sleep(0.05)
         time.sleep(1)
@@ -163,9 +170,9 @@ def is_running(pid):
 
 
 def test_a_checkpoint_is_used_only_for_the_same_fit(tmp_path, monkeypatch):
-    done, run = [], workers.run
+    done, run = [], runner.run
     monkeypatch.setattr(
-        workers, "run", lambda plan, job: done.append((job.name, job.action)) or run(plan, job)
+        runner, "run", lambda plan, job: done.append((job.name, job.action)) or run(plan, job)
     )
 
     def redone(models, panel=PANEL, **options):

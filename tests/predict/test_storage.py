@@ -1,4 +1,5 @@
 import json
+import os
 import pickle
 from dataclasses import replace
 
@@ -74,24 +75,35 @@ def test_saving_replaces_a_board_and_nothing_else(board, tmp_path):
     assert sum(path.read_bytes() == b"mine" for path in tmp_path.iterdir()) == 3
     (tmp_path / "board.json").write_text('{"my": "own"}')
     for place in (tmp_path, tmp_path / "notes.txt"):
-        with pytest.raises(pp.PanelproofError, match="Choose another"):
+        with pytest.raises(pp.PanelproofError, match="hoose another"):
             board.save(place)
     assert (tmp_path / "board.json").read_text() == '{"my": "own"}'
 
 
+def test_an_edited_board_is_not_overwritten(board, tmp_path):
+    path = board.save(tmp_path) / "board.json"
+    edited = path.read_text().replace('"notes": [', '"remark": "mine", "notes": [')
+    path.write_text(edited)
+    with pytest.raises(OptionError, match="edited"):
+        board.save(tmp_path)
+    assert path.read_text() == edited and pp.load(tmp_path).about["remark"] == "mine"
+
+
 def test_a_save_that_fails_leaves_the_old_board_whole(board, tmp_path, monkeypatch):
-    files, write = set(board.save(tmp_path).iterdir()), pd.DataFrame.to_parquet
+    files, sync = set(board.save(tmp_path).iterdir()), os.fsync
+    room = iter([True] * 4)
 
-    def fill_the_disk(frame, path):
-        write(frame, path)
-        if "seconds" in frame:
+    def fill_the_disk(file):
+        if not next(room, False):
             raise OSError(28, "No space left on device")
+        sync(file)
 
-    monkeypatch.setattr(pd.DataFrame, "to_parquet", fill_the_disk)
+    monkeypatch.setattr(os, "fsync", fill_the_disk)
     with pytest.raises(pp.PanelproofError, match="No space left"):
         replace(board, scores=board.scores.head(1)).save(tmp_path)
-    assert set(tmp_path.iterdir()) == files
     pd.testing.assert_frame_equal(pp.load(tmp_path).scores, board.scores)
+    monkeypatch.undo()
+    assert len(list(board.save(tmp_path).iterdir())) == len(files)
 
 
 def test_what_is_not_a_whole_board_is_refused(board, tmp_path):

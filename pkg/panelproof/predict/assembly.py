@@ -9,10 +9,9 @@ from panelproof.data.panel import Panel
 from panelproof.errors import DataError
 from panelproof.predict import scoring
 from panelproof.predict.board import Board
-from panelproof.predict.jobs import OK, Job, Outcome
+from panelproof.predict.jobs import OK, Job, JobResult
 from panelproof.predict.live import Key, Live, errors_frame
-from panelproof.predict.records import spell
-from panelproof.predict.results import labelled
+from panelproof.predict.results import labelled, spell
 from panelproof.predict.runner import Runner
 
 _DEFAULTS: dict[str, Any] = {"aim": "", "count": False, "n_train": 0, "n_test": 0, "seconds": 0.0}
@@ -30,14 +29,16 @@ def assemble(
     panel: Panel,
     runner: Runner,
     jobs: list[Job],
-    outcomes: list[Outcome],
+    outcomes: list[JobResult],
     splits: pd.DataFrame,
     about: Mapping[str, Any],
 ) -> Board:
     """A model is scored under a split only if it served every fold, so that all share the same rows."""
     keys: list[Key] = [(runner.plan.arms[job.arm].label, job.name, job.fold) for job in jobs]
     recipes = {job.name: job.model for job in jobs}
-    found: dict[tuple[str, str], dict[Key, Outcome]] = {(s, m): {} for s in splits["split"] for m in recipes}
+    found: dict[tuple[str, str], dict[Key, JobResult]] = {
+        (s, m): {} for s in splits["split"] for m in recipes
+    }
     for key, outcome in zip(keys, outcomes, strict=True):
         if outcome.rows or outcome.status != OK:
             found[key[:2]][key] = outcome
@@ -65,7 +66,7 @@ def assemble(
     )
 
 
-def _fit_row(key: Key, outcome: Outcome) -> dict[str, Any]:
+def _fit_row(key: Key, outcome: JobResult) -> dict[str, Any]:
     return {
         **dict(zip(("split", "model", "fold"), key, strict=True)),
         "status": outcome.status,
@@ -76,7 +77,7 @@ def _fit_row(key: Key, outcome: Outcome) -> dict[str, Any]:
 
 def _scores(
     errors: pd.DataFrame,
-    found: Mapping[tuple[str, str], Mapping[Key, Outcome]],
+    found: Mapping[tuple[str, str], Mapping[Key, JobResult]],
     splits: pd.DataFrame,
     resampling: scoring.Resampling,
 ) -> pd.DataFrame:

@@ -1,7 +1,7 @@
 """The result of `compare`: its tables, and what needs the models themselves."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from panelproof.data.frames import column
 from panelproof.errors import OptionError, UnsupportedError, check_choice, check_level, did_you_mean
-from panelproof.predict import explaining, presenting, reporting, scoring
+from panelproof.predict import describing, explaining, presenting, reporting, scoring, storage
 from panelproof.predict.conformal import conformal_bounds
 from panelproof.predict.explaining import Explanation
 from panelproof.predict.jobs import OK
@@ -21,13 +21,14 @@ from panelproof.predict.results import Results, Which, labelled
 from panelproof.predict.splits import whole
 from panelproof.predict.variables import names_in
 from panelproof.report.page import Page, Section
+from panelproof.results.described import Described
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Board(Results):
+class Board(Results, Described):
     """The result of `compare`. Its tables are those of `Results`.
 
     `explain`, `intervals`, `coverage` and `seed_spread` refit models with their chosen settings. A loaded
@@ -188,6 +189,10 @@ class Board(Results):
         """
         return presenting.plot(self, kind, presenting.Choice(metric, model, split, against, by))
 
+    def sentences(self) -> Iterator[str]:
+        """What was compared, under which splits, and with which versions."""
+        return describing.sentences(self)
+
     def sections(self) -> list[Section]:
         """The report as sections, to put into a larger `Page`."""
         return reporting.sections(self)
@@ -197,10 +202,8 @@ class Board(Results):
         return Page(title or f"Predicting {self.about['target']}", self.sections()).save(path)
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
-        """Write the results as JSON and Parquet, for `pp.load`. It replaces only an earlier board."""
-        from panelproof.predict.storage import save
-
-        return save(self, folder)
+        """Write the results as JSON and Parquet, for `pp.load`. It replaces only an earlier, unedited board."""
+        return storage.save(self, folder)
 
     def __repr__(self) -> str:
         return reporting.summary(self)
@@ -212,3 +215,12 @@ class Board(Results):
     def ok(self) -> bool:
         """Whether every model has scores under every split."""
         return bool((self.scores["status"] == OK).all())
+
+
+def load(folder: str | os.PathLike[str]) -> Board:
+    """Read a board that `board.save` wrote. No code in the folder is run.
+
+    Args:
+        folder: The folder, or its `board.json`.
+    """
+    return Board(**storage.read(folder))

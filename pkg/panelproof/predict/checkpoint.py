@@ -1,60 +1,56 @@
-"""Finished jobs on disk, so that a run that was killed goes on where it stopped."""
+"""Finished work on disk, so that a run that was killed goes on where it stopped."""
 
 import hashlib
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import cloudpickle
 import joblib
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import sklearn
 
 from panelproof import __version__
 from panelproof.errors import OptionError
-from panelproof.predict.jobs import FAILED, Job, Outcome, Plan
 from panelproof.saving import replacing
 
 _KEY = b"panelproof"
 
 
-class Checkpoint:
-    """A folder with a Parquet file for each job, named by a hash of all that its result depends on."""
+def digest(*parts: Any) -> str:
+    """A hash of all that a result depends on, so that other work neither finds it nor overwrites it."""
+    parts = (*parts, __version__, sklearn.__version__)
+    try:
+        return joblib.hash(parts)
+    except Exception:
+        # They hold a lambda or a local class, which only cloudpickle can spell out.
+        return hashlib.sha256(cloudpickle.dumps(parts)).hexdigest()[:32]
 
-    def __init__(self, folder: str | os.PathLike[str], plan: Plan) -> None:
+
+class Checkpoint:
+    """A folder with a Parquet file for each name: a JSON record, and columns of numbers."""
+
+    def __init__(self, folder: str | os.PathLike[str], option: str) -> None:
         self.folder = Path(folder).expanduser().absolute()
         if self.folder.is_file():
-            raise OptionError(f"checkpoint= takes a folder, and {folder} is a file.")
-        self._folds = []
-        for arm in plan.arms:
-            table = arm.table
-            data = joblib.hash((table.unit, table.wave, table.y, table.x, table.periods))
-            about = (data, repr((table.features, table.target, arm.setup, arm.trim_test)))
-            self._folds.append([joblib.hash((about, vars(fold))) for fold in arm.folds])
+            raise OptionError(f"{option}= takes a folder, and {folder} is a file.")
 
-    def place(self, job: Job) -> Path:
-        """The job's own path, without a suffix."""
-        try:
-            model = joblib.hash(job.model)
-        except Exception:
-            # It holds a lambda or a local class, which only cloudpickle can spell out.
-            model = hashlib.sha256(cloudpickle.dumps(job.model)).hexdigest()
-        about = (self._folds[job.arm][job.fold], job.name, model, job.aim, job.seed, job.action, job.part)
-        digest = hashlib.sha256(repr((about, __version__, sklearn.__version__)).encode()).hexdigest()
-        return self.folder / f"{job.action}-{digest[:32]}"
+    def names(self, prefix: str) -> list[str]:
+        return [path.stem for path in self.folder.glob(f"{prefix}*.parquet")]
 
-    def read(self, place: Path) -> Outcome | None:
+    def read(self, name: str) -> tuple[Any, dict[str, np.ndarray]] | None:
+        """None where the file is absent or damaged, so that the work is done again."""
         try:
-            table = pq.read_table(place.with_suffix(".parquet"))
-            status, record = json.loads(table.schema.metadata[_KEY])
+            table = pq.read_table(self.folder / f"{name}.parquet")
+            record = json.loads(table.schema.metadata[_KEY])
         except (OSError, ValueError, KeyError, TypeError):
             return None
-        return Outcome(status, record, {name: table[name].to_numpy() for name in table.column_names})
+        return record, {column: table[column].to_numpy() for column in table.column_names}
 
-    def write(self, place: Path, outcome: Outcome) -> None:
-        # A failure may have been the machine's, so the next run tries again.
-        if outcome.status != FAILED:
-            table = pa.table(outcome.rows, metadata={_KEY: json.dumps([outcome.status, outcome.record])})
-            with replacing(place.with_suffix(".parquet")) as scratch:
-                pq.write_table(table, scratch)
+    def write(self, name: str, record: Any, columns: Mapping[str, np.ndarray]) -> None:
+        with replacing(self.folder / f"{name}.parquet") as scratch:
+            pq.write_table(pa.table(columns, metadata={_KEY: json.dumps(record)}), scratch)

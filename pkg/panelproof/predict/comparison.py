@@ -16,6 +16,7 @@ from panelproof.data.panel import Panel
 from panelproof.errors import DataError, OptionError, check_choice, check_level, counted
 from panelproof.predict.assembly import assemble
 from panelproof.predict.board import Board
+from panelproof.predict.checkpoint import Checkpoint
 from panelproof.predict.jobs import Job, Plan
 from panelproof.predict.models.registry import read_models
 from panelproof.predict.planning import plan_arms, read_history, read_splits
@@ -106,6 +107,7 @@ def compare(
     }
     about = {"level": check_level(level), "resamples": whole("resamples", resamples, 100, 100_000), **options}
     n_jobs, entries = _processes(n_jobs), read_models(models)
+    store = None if checkpoint is None else Checkpoint(checkpoint, "checkpoint")
     splits, histories, kept = read_splits(split), read_history(history), _groups(panel, groups)
     table, notes = read_table(panel, target, features, known)
     if count and np.nanmin(table.y) < 0:
@@ -139,7 +141,7 @@ def compare(
     }
 
     def run() -> Board:
-        runner = Runner(Plan(arms), n_jobs, client, checkpoint)
+        runner = Runner(Plan(arms), n_jobs, client, store)
         board = assemble(panel, runner, jobs, runner.run(jobs, "Comparing models"), described, about)
         return replace(board, profiles=profiles_of(table, panel.keys.units), groups=kept)
 

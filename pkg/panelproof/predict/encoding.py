@@ -31,7 +31,7 @@ class Encoder:
 
     Args:
         features: What the last axis of `x` holds.
-        x: Training values, with any leading axes, such as `Rows.x` or `Sequences.features`.
+        x: Training values, with any leading axes, such as `Rows.x` or `Histories.features`.
 
     Attributes:
         columns: The name of each output column, and the feature it comes from.

@@ -11,7 +11,7 @@ import pandas as pd
 
 from panelproof.predict.design import TREND, UNIT
 from panelproof.predict.models.base import Attribution, Fitted
-from panelproof.predict.rows import Earlier, Rows, Sequences
+from panelproof.predict.rows import Earlier, Histories, Rows
 from panelproof.predict.task import Holdout, Task
 from panelproof.report.comparison import explanations
 from panelproof.report.csv_files import write_frame
@@ -87,7 +87,7 @@ class _Blend:
     other: Rows
     swapped: np.ndarray
 
-    def sequences(self, waves: int, with_features: bool) -> Sequences:
+    def sequences(self, waves: int, with_features: bool) -> Histories:
         own, other = (rows.sequences(waves, with_features) for rows in (self.own, self.other))
         features = own.features
         if with_features:
@@ -95,7 +95,7 @@ class _Blend:
         # Which waves were observed goes with the earlier targets.
         past = self.swapped[:, [-3]]
         target, mask = np.where(past, other.target, own.target), np.where(past, other.mask, own.mask)
-        return Sequences(target, features, mask, np.where(past, other.ago, own.ago))
+        return Histories(target, features, mask, np.where(past, other.ago, own.ago))
 
     def earlier(self) -> Earlier:
         return Earlier(*np.where(self.swapped[:, -3], self.other.earlier(), self.own.earlier()))
@@ -203,7 +203,7 @@ class _Held:
     feature: int
     values: np.ndarray
 
-    def sequences(self, waves: int, with_features: bool) -> Sequences:
+    def sequences(self, waves: int, with_features: bool) -> Histories:
         found = self.rows.sequences(waves, with_features)
         if with_features:
             found.features[:, :, self.feature] = np.where(found.mask, self.values[:, None], np.nan)

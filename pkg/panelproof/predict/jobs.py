@@ -1,7 +1,6 @@
 """The units of work in a comparison. Each gives the same result in any process, in any order."""
 
 import time
-import uuid
 import warnings
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
@@ -11,9 +10,9 @@ import numpy as np
 from panelproof.errors import EstimationError, PanelproofError, UnsupportedError, counted
 from panelproof.predict.folds import Fold
 from panelproof.predict.models.base import Fitted, Model
-from panelproof.predict.records import jsonable
-from panelproof.predict.table import Table
+from panelproof.predict.table import Observations
 from panelproof.predict.task import Aim, Holdout, Resources, Setup, hold_out
+from panelproof.records import plain
 
 OK, UNSUPPORTED, FAILED = "ok", "cannot serve", "failed"
 
@@ -22,7 +21,7 @@ class Arm(NamedTuple):
     """One split, at one length of history."""
 
     label: str
-    table: Table
+    table: Observations
     setup: Setup
     folds: list[Fold]
     trim_test: bool
@@ -31,7 +30,6 @@ class Arm(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Plan:
     arms: list[Arm]
-    token: str = field(default_factory=lambda: uuid.uuid4().hex)
     recent: dict[tuple[int, int, int], Holdout] = field(default_factory=dict, repr=False)
 
     def holdout(self, job: "Job") -> Holdout:
@@ -65,20 +63,20 @@ class Job:
     part: tuple[int, int] = (0, 1)
 
 
-class Outcome(NamedTuple):
+class JobResult(NamedTuple):
     status: str
     record: dict[str, Any]  # as JSON holds it
     rows: dict[str, np.ndarray]
     fitted: Fitted | None = None  # kept only where a refit is dear
 
 
-def failure(error: BaseException) -> Outcome:
+def failure(error: BaseException) -> JobResult:
     status = UNSUPPORTED if isinstance(error, UnsupportedError) else FAILED
     note = str(error) if isinstance(error, PanelproofError) else f"{type(error).__name__}: {error}"
-    return Outcome(status, {"notes": [" ".join(note.split())[:500]]}, {})
+    return JobResult(status, {"notes": [" ".join(note.split())[:500]]}, {})
 
 
-def run(plan: Plan, job: Job, resources: Resources | None = None) -> Outcome:
+def run(plan: Plan, job: Job, resources: Resources | None = None) -> JobResult:
     """Do the job. A model's error becomes its outcome, and its warnings become notes."""
     started = time.perf_counter()
     with warnings.catch_warnings(record=True) as caught:
@@ -87,7 +85,7 @@ def run(plan: Plan, job: Job, resources: Resources | None = None) -> Outcome:
             holdout = plan.holdout(job)
             if resources is not None:
                 holdout = holdout._replace(task=replace(holdout.task, resources=resources))
-            outcome = _ACTIONS[job.action](job, holdout) if len(holdout.y) else Outcome(OK, {}, {})
+            outcome = _ACTIONS[job.action](job, holdout) if len(holdout.y) else JobResult(OK, {}, {})
         except Exception as error:
             return failure(error)
     of_the_fit = (each for each in caught if issubclass(each.category, UserWarning | RuntimeWarning))
@@ -112,23 +110,23 @@ def _predicted(model: Model, holdout: Holdout) -> tuple[Fitted, dict[str, np.nda
     return fitted, {**columns, "predicted": predicted}
 
 
-def _fit(job: Job, holdout: Holdout) -> Outcome:
+def _fit(job: Job, holdout: Holdout) -> JobResult:
     fitted, rows = _predicted(job.model, holdout)
     kept = ("settings", "space", "trials", "aim", "notes", "coefficients", "ranking")
     record = {name: getattr(fitted, name) for name in kept}
     record |= {"count": holdout.task.count, "n_train": len(holdout.task.y), "n_test": len(holdout.y)}
-    return Outcome(OK, jsonable(record), rows, fitted if job.model.spreads_itself else None)
+    return JobResult(OK, plain(record), rows, fitted if job.model.spreads_itself else None)
 
 
-def _search(job: Job, holdout: Holdout) -> Outcome:
-    return Outcome(OK, jsonable({"losses": job.model.score(holdout.task, *job.part)}), {})  # type: ignore[attr-defined]
+def _search(job: Job, holdout: Holdout) -> JobResult:
+    return JobResult(OK, plain({"losses": job.model.score(holdout.task, *job.part)}), {})  # type: ignore[attr-defined]
 
 
-def _calibrate(job: Job, holdout: Holdout) -> Outcome:
+def _calibrate(job: Job, holdout: Holdout) -> JobResult:
     parts = [_predicted(job.model, inner)[1] for inner in holdout.task.inner]
     if not parts:
         raise UnsupportedError("The training data are too few to set any aside for calibration.")
-    return Outcome(OK, {}, {name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
+    return JobResult(OK, {}, {name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
 
 
 _ACTIONS = {"fit": _fit, "search": _search, "calibrate": _calibrate}

@@ -11,7 +11,7 @@ import pandas as pd
 from panelproof.data.keys import Keys
 from panelproof.errors import EstimationError, UnsupportedError
 from panelproof.predict.explaining import Sample
-from panelproof.predict.jobs import OK, UNSUPPORTED, Job, Outcome
+from panelproof.predict.jobs import OK, UNSUPPORTED, Job, JobResult
 from panelproof.predict.models.base import Fitted
 from panelproof.predict.runner import Runner
 from panelproof.predict.task import Holdout
@@ -22,7 +22,7 @@ Key = tuple[str, str, int]  # split, model and fold
 
 
 def errors_frame(keys: Keys, parts: Sequence[tuple[Key, Mapping[str, np.ndarray]]]) -> pd.DataFrame:
-    """Outcomes' rows, under the user's own units and times."""
+    """The jobs' rows, under the user's own units and times."""
     names = ("unit", "wave", "horizon", "actual", "predicted")
     empty = np.empty(0, dtype=int)
     rows = {name: np.concatenate([empty, *(part[name] for _, part in parts)]) for name in names}
@@ -50,7 +50,7 @@ class Live:
         job = self.jobs[_key(fit)]
         return replace(job, model=job.model.fixed(fit["settings"]))
 
-    def _run(self, jobs: list[Job], description: str) -> list[Outcome]:
+    def _run(self, jobs: list[Job], description: str) -> list[JobResult]:
         runner = self.runner
         if runner.client is not None and runner.client.status != "running":
             runner = replace(runner, client=None)

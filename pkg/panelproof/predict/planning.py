@@ -11,7 +11,7 @@ from panelproof.errors import DataError, OptionError, counted, listing
 from panelproof.predict.folds import Fold
 from panelproof.predict.jobs import Arm
 from panelproof.predict.splits import Layout, RandomSplit, Split, layout_of, whole
-from panelproof.predict.table import Table
+from panelproof.predict.table import Observations
 from panelproof.predict.task import Setup
 
 MAX_HISTORY = 200
@@ -37,7 +37,12 @@ def read_history(given: Any) -> list[int | None]:
 
 
 def plan_arms(
-    panel: Panel, table: Table, splits: list[Split], histories: list[Any], setup: Setup, trim_test: bool
+    panel: Panel,
+    table: Observations,
+    splits: list[Split],
+    histories: list[Any],
+    setup: Setup,
+    trim_test: bool,
 ) -> tuple[list[Arm], pd.DataFrame]:
     """An arm for each split and length of history, and the table that describes them."""
     layout = layout_of(panel)[1]
@@ -59,9 +64,9 @@ def plan_arms(
             else:
                 folds = split.cut(layout, setup.seed)
             _refuse_target_lags(table, split, history)
-            scheme = (
-                split.label + f"; test targets trimmed above their {setup.trim} training quantile" * trim_test
-            )
+            scheme = split.label
+            if trim_test:
+                scheme += f"; test targets trimmed above their {setup.trim} training quantile"
             label = f"{scheme}; {counted(history, 'earlier wave')}" if len(histories) > 1 else scheme
             arms.append(Arm(label, rows, own, folds, trim_test))
             described.append((label, scheme, split.kind, history, len(folds)))
@@ -69,7 +74,7 @@ def plan_arms(
     return arms, pd.DataFrame(described, columns=columns).astype({"history": "Int64"})
 
 
-def _folds_of_last_waves(split: Split, rows: Table, layout: Layout, seed: int) -> list[Fold]:
+def _folds_of_last_waves(split: Split, rows: Observations, layout: Layout, seed: int) -> list[Fold]:
     """With one row a unit to predict, a random split of rows is a split of units."""
     units = np.unique(rows.unit)
     if len(units) == 0:
@@ -78,7 +83,7 @@ def _folds_of_last_waves(split: Split, rows: Table, layout: Layout, seed: int) -
     return [Fold(units=units[fold.rows if isinstance(split, RandomSplit) else fold.units]) for fold in folds]
 
 
-def _refuse_target_lags(table: Table, split: Split, history: int | None) -> None:
+def _refuse_target_lags(table: Observations, split: Split, history: int | None) -> None:
     lags = [feature.name for feature in table.features if feature.uses_target]
     if lags and split.kind != "time" and not history:
         raise OptionError(

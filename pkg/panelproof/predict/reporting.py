@@ -7,7 +7,7 @@ import pandas as pd
 
 from panelproof.errors import listing
 from panelproof.predict.jobs import FAILED, OK, UNSUPPORTED
-from panelproof.predict.records import spell
+from panelproof.predict.results import spell
 from panelproof.predict.scoring import METRICS
 from panelproof.report.comparison.parts import metric_name
 from panelproof.report.page import Picture, Section, Table, cell_text

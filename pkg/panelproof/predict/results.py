@@ -15,6 +15,8 @@ from panelproof.predict import scoring, units
 from panelproof.predict.grouping import group_labels
 from panelproof.predict.jobs import OK
 from panelproof.predict.scoring import METRICS, Resampling
+from panelproof.predict.splits import Split
+from panelproof.records import plain
 
 Which = str | int | list[str] | None
 _JSON_COLUMNS = ("settings", "space", "trials", "coefficients", "ranking", "notes")
@@ -74,7 +76,7 @@ class Results:
             return [label for each in which for label in self._splits(each)]
         if isinstance(which, int) and -len(labels) <= which < len(labels):
             return [labels[which]]
-        text = getattr(which, "label", str(which))
+        text = which.label if isinstance(which, Split) else str(which)
         of_kind = self.splits.loc[self.splits["kind"] == text, "split"].tolist()
         found = [text] if text in labels else of_kind or [each for each in labels if text in each]
         if not found or isinstance(which, int):
@@ -294,6 +296,10 @@ class Results:
             Each unit's cluster, numbered by mean target; its first two principal components; its means.
         """
         return units.cluster(self.profiles, k, [by] if isinstance(by, str) else by, self.about["seed"])
+
+
+def spell(value: Any) -> str:
+    return json.dumps(plain(value), ensure_ascii=False)
 
 
 def labelled(table: pd.DataFrame, /, **labels: Any) -> pd.DataFrame:

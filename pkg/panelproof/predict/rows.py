@@ -7,10 +7,10 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import pandas as pd
 
-from panelproof.predict.table import Feature, Table, pick
+from panelproof.predict.table import Feature, Observations, pick
 
 
-class Sequences(NamedTuple):
+class Histories(NamedTuple):
     """Each row's earlier waves, oldest first. The last step is the row's origin."""
 
     target: np.ndarray  # rows x waves; NaN where it is missing, or may not be seen
@@ -30,7 +30,7 @@ class Earlier(NamedTuple):
 
 
 class Past(Protocol):
-    def sequences(self, waves: int, with_features: bool) -> Sequences: ...
+    def sequences(self, waves: int, with_features: bool) -> Histories: ...
 
     def earlier(self) -> Earlier: ...
 
@@ -59,7 +59,7 @@ class Rows:
     def __len__(self) -> int:
         return len(self.unit)
 
-    def sequences(self, waves: int, with_features: bool = True) -> Sequences:
+    def sequences(self, waves: int, with_features: bool = True) -> Histories:
         """The `waves` waves up to each row's origin. Those beyond `history` are masked."""
         return self.past.sequences(waves, with_features)
 
@@ -83,7 +83,7 @@ class Rows:
 class TablePast:
     """The waves of `table` up to each row's origin, and at most `history` of them."""
 
-    table: Table
+    table: Observations
     unit: np.ndarray
     period: np.ndarray
     origin: np.ndarray
@@ -94,7 +94,7 @@ class TablePast:
             self, unit=self.unit[positions], period=self.period[positions], origin=self.origin[positions]
         )
 
-    def sequences(self, waves: int, with_features: bool) -> Sequences:
+    def sequences(self, waves: int, with_features: bool) -> Histories:
         table, back = self.table, np.arange(waves)[::-1]
         wanted = self.origin[:, None] - back
         found = table.latest(self.unit[:, None], wanted)
@@ -102,7 +102,7 @@ class TablePast:
         found = np.where(mask, found, -1)
         features = pick(table.carried, found) if with_features else np.empty((*found.shape, 0))
         dates = table.periods[wanted.clip(min=0)] + wanted.clip(max=0)
-        return Sequences(pick(table.y, found), features, mask, self.period[:, None] - dates)
+        return Histories(pick(table.y, found), features, mask, self.period[:, None] - dates)
 
     @cached_property
     def _earlier(self) -> Earlier:
@@ -136,16 +136,16 @@ class _Taken:
     whole: Past
     positions: np.ndarray
 
-    def sequences(self, waves: int, with_features: bool) -> Sequences:
-        return Sequences(*(part[self.positions] for part in self.whole.sequences(waves, with_features)))
+    def sequences(self, waves: int, with_features: bool) -> Histories:
+        return Histories(*(part[self.positions] for part in self.whole.sequences(waves, with_features)))
 
     def earlier(self) -> Earlier:
         return Earlier(*(part[self.positions] for part in self.whole.earlier()))
 
 
 def pose(
-    source: Table,
-    past: Table,
+    source: Observations,
+    past: Observations,
     unit: np.ndarray,
     wave: np.ndarray,
     origin: np.ndarray | None,

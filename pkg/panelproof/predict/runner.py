@@ -1,22 +1,17 @@
-"""Running jobs: resumed from a checkpoint, spread over processes or a cluster, with progress shown."""
+"""A comparison's jobs: resumed from a checkpoint, spread over processes or a cluster, with progress shown."""
 
-import os
-import threading
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from panelproof.predict.checkpoint import Checkpoint
-from panelproof.predict.jobs import OK, Job, Outcome, Plan, run
+from panelproof.errors import PanelproofError
+from panelproof.predict.checkpoint import Checkpoint, digest
+from panelproof.predict.jobs import FAILED, OK, Job, JobResult, Plan, failure, run
 from panelproof.predict.models.tuning import Learner
 from panelproof.predict.task import Resources
-from panelproof.predict.workers import Cluster, Crew
+from panelproof.predict.workers import CRASH, Workers
 from panelproof.progress import progress_bar
 
 _PARTS = {"small": 0, "default": 8, "large": 32}
@@ -27,43 +22,54 @@ class Runner:
     plan: Plan
     n_jobs: int
     client: Any
-    checkpoint: str | os.PathLike[str] | None
+    checkpoint: Checkpoint | None
 
-    def run(self, jobs: Sequence[Job], description: str) -> list[Outcome]:
+    def run(self, jobs: Sequence[Job], description: str) -> list[JobResult]:
         """Each job's outcome. A slow grid search is first cut into parts, which spread and resume apart."""
-        store = None if self.checkpoint is None else Checkpoint(self.checkpoint, self.plan)
-        searches = {job: self._searches(job) for job in jobs}
-        everything = [*(part for parts in searches.values() for part in parts), *jobs]
-        places = {job: store.place(job) for job in everything} if store else {}
-        outcomes = {job: found for job, at in places.items() if store and (found := store.read(at))}
+        store, searches = self.checkpoint, {job: self._searches(job) for job in jobs}
+        names = (
+            self._names([*(part for parts in searches.values() for part in parts), *jobs]) if store else {}
+        )
+        saved = {job: found for job, name in names.items() if store and (found := store.read(name))}
+        outcomes = {job: JobResult(status, record, rows) for job, ((status, record), rows) in saved.items()}
         left = [job for job in jobs if job not in outcomes]
         parts = [part for job in left for part in searches[job] if part not in outcomes]
-        lock = threading.Lock()
-        with progress_bar(description, len(left) + len(parts), "job") as bar, self._crew() as crew:
+        workers, originals = Workers(run, self.plan, self.n_jobs, self.client), dict[Job, Job]()
+        with progress_bar(description, len(left) + len(parts), "job") as bar:
 
-            def finish(job: Job, outcome: Outcome) -> None:
-                if store:
-                    store.write(places[job], outcome)
-                with lock:
-                    outcomes[job] = outcome
-                    bar.set_postfix_str(job.name, refresh=False)
-                    bar.update()
+            def finish(job: Job, outcome: JobResult | None) -> None:
+                job = originals.get(job, job)
+                outcomes[job] = outcome = outcome or failure(PanelproofError(CRASH))
+                # A failure may have been the machine's, so the next run tries again.
+                if store and outcome.status != FAILED:
+                    store.write(names[job], [outcome.status, outcome.record], outcome.rows)
+                bar.set_postfix_str(job.name, refresh=False)
+                bar.update()
 
-            crew.run([(part, partial(finish, part)) for part in parts])
-            crew.run(
-                [
-                    (_informed(job, [outcomes[part] for part in searches[job]]), partial(finish, job))
-                    for job in left
-                    if not job.model.spreads_itself
-                ]
-            )
+            workers.run(parts, finish, _is_long)
+            for job in left:
+                if not job.model.spreads_itself:
+                    originals[_informed(job, [outcomes[part] for part in searches[job]])] = job
+            workers.run(originals, finish, _is_long)
             for job in left:
                 if job.model.spreads_itself:
-                    finish(job, run(self.plan, job, self.resources(places.get(job))))
+                    folder = store.folder / names[job] if store else None
+                    finish(job, run(self.plan, job, Resources(self.n_jobs, self.client, folder)))
+        self.plan.recent.clear()
         return [outcomes[job] for job in jobs]
 
-    def resources(self, folder: Path | None = None) -> Resources:
-        return Resources(self.n_jobs, self.client, folder)
+    def _names(self, jobs: list[Job]) -> dict[Job, str]:
+        """Each job's name in the checkpoint."""
+        folds = []
+        for _, table, setup, own, trim_test in self.plan.arms:
+            about = repr((table.features, table.target, setup, trim_test))
+            data = digest(table.unit, table.wave, table.y, table.x, table.periods, about)
+            folds.append([digest(data, vars(fold)) for fold in own])
+        return {
+            job: f"{job.action}-"
+            + digest(folds[job.arm][job.fold], job.name, digest(job.model), job.aim, job.seed, job.part)
+            for job in jobs
+        }
 
     def _searches(self, job: Job) -> list[Job]:
         model = job.model
@@ -77,19 +83,12 @@ class Runner:
         n = _PARTS[self.plan.arms[job.arm].setup.budget]
         return [replace(job, action="search", part=(part, n)) for part in range(n)]
 
-    @contextmanager
-    def _crew(self) -> Iterator[Crew | Cluster]:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sending large graph")
-            crew = Crew(self.plan, self.n_jobs) if self.client is None else Cluster(self.plan, self.client)
-        try:
-            yield crew
-        finally:
-            crew.close()
-            self.plan.recent.clear()
+
+def _is_long(job: Job) -> bool:
+    return job.model.fits_slowly
 
 
-def _informed(job: Job, parts: list[Outcome]) -> Job:
+def _informed(job: Job, parts: list[JobResult]) -> Job:
     """The fit, given its search's losses. If a part failed, the fit searches itself and meets the cause."""
     if not parts or any(part.status != OK for part in parts):
         return job

@@ -10,39 +10,31 @@ from typing import Any
 import pandas as pd
 
 from panelproof.errors import DataError, PanelproofError
-from panelproof.predict.board import Board
-from panelproof.predict.records import jsonable
-from panelproof.saving import replacing, write_text
+from panelproof.predict.results import Results
+from panelproof.records import plain
+from panelproof.saving import OwnFiles
 
 FORMAT, VERSION, MANIFEST = "panelproof-board", 1, "board.json"
 _TABLES = ("scores", "errors", "fits", "splits", "models", "profiles", "groups")
 _OUR_FILE = re.compile(r"[a-z]+-[0-9a-f]{12}\.parquet")
 
 
-def save(board: Board, folder: str | os.PathLike[str]) -> Path:
+def save(board: Results, folder: str | os.PathLike[str]) -> Path:
     """New tables get new names, and the manifest moves over to them in one step."""
     place = Path(folder).expanduser()
-    earlier: list[str] = []
     if place.is_file():
         raise PanelproofError(f"{place} is a file, and a board is saved as a folder. Choose another name.")
-    if (place / MANIFEST).exists():
-        try:
-            earlier = list(_manifest(place)["tables"].values())
-        except DataError as error:
-            raise PanelproofError(f"Nothing was saved, so as not to overwrite a file. {error}") from None
+    try:
+        earlier = [MANIFEST, *_manifest(place)["tables"].values()]
+    except DataError:
+        earlier = []
     tables = {**{name: getattr(board, name) for name in _TABLES}, **board.refits}
     stamp = uuid.uuid4().hex[:12]
     files = {name: f"{name}-{stamp}.parquet" for name in tables}
-    manifest = {"format": FORMAT, "version": VERSION, "about": jsonable(board.about), "tables": files}
-    try:
-        for name, table in tables.items():
-            with replacing(place / files[name]) as scratch:
-                _storable(table).to_parquet(scratch)
-        write_text(place / MANIFEST, json.dumps(manifest, indent=2, ensure_ascii=False))
-    except Exception:
-        _remove(place, list(files.values()))
-        raise
-    _remove(place, earlier)
+    manifest = {"format": FORMAT, "version": VERSION, "about": plain(board.about), "tables": files}
+    contents = {files[name]: _storable(table).to_parquet() for name, table in tables.items()}
+    contents[MANIFEST] = json.dumps(manifest, indent=2, ensure_ascii=False).encode()
+    OwnFiles(place, "board", earlier).write(contents)
     return place
 
 
@@ -54,12 +46,6 @@ def _storable(table: pd.DataFrame) -> pd.DataFrame:
 
     table = table.astype({name: "str" for name, values in table.items() if is_mixed(values)})
     return table.set_axis(table.index.astype("str")) if is_mixed(table.index) else table
-
-
-def _remove(place: Path, names: list[str]) -> None:
-    for name in names:
-        if (place / name).is_file():
-            (place / name).unlink()
 
 
 def _manifest(place: Path) -> dict[str, Any]:
@@ -84,12 +70,8 @@ def _manifest(place: Path) -> dict[str, Any]:
     return manifest
 
 
-def load(folder: str | os.PathLike[str]) -> Board:
-    """Read a board that `board.save` wrote. No code in the folder is run.
-
-    Args:
-        folder: The folder, or its `board.json`.
-    """
+def read(folder: str | os.PathLike[str]) -> dict[str, Any]:
+    """The fields of the board that is saved there."""
     place = Path(folder).expanduser()
     place = place.parent if place.name == MANIFEST else place
     manifest, tables = _manifest(place), {}
@@ -100,4 +82,4 @@ def load(folder: str | os.PathLike[str]) -> Board:
             raise DataError(
                 f"{place / file} is missing or damaged. Restore it, or save the board again."
             ) from None
-    return Board(**{name: tables.pop(name) for name in _TABLES}, about=manifest["about"], refits=tables)
+    return {**{name: tables.pop(name) for name in _TABLES}, "about": manifest["about"], "refits": tables}

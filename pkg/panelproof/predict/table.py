@@ -19,7 +19,7 @@ class Feature:
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class Observations:
     """Row i is unit `unit[i]` in wave `wave[i]`. Waves number the periods in which any unit is seen."""
 
     unit: np.ndarray
@@ -33,11 +33,11 @@ class Table:
     def __len__(self) -> int:
         return len(self.unit)
 
-    def take(self, keep: np.ndarray) -> "Table":
+    def take(self, keep: np.ndarray) -> "Observations":
         """The rows of a mask, copied, so that the others cannot be reached from the result."""
         return replace(self, unit=self.unit[keep], wave=self.wave[keep], y=self.y[keep], x=self.x[keep])
 
-    def without_target(self) -> "Table":
+    def without_target(self) -> "Observations":
         return replace(self, y=np.full(len(self), np.nan))
 
     @cached_property
@@ -71,7 +71,7 @@ class Table:
             filled[:, j] = np.where(source >= self.starts, self.x[source, j], np.nan)
         return filled
 
-    def last_waves(self, waves: int, within: int) -> "Table":
+    def last_waves(self, waves: int, within: int) -> "Observations":
         """Each unit's last observed target and the `waves` before it.
 
         Units with no other observed target among the `within` waves before it are left out.

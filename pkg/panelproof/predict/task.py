@@ -9,7 +9,7 @@ import numpy as np
 
 from panelproof.predict.folds import Fold, Kind, inner_folds
 from panelproof.predict.rows import Rows, pose
-from panelproof.predict.table import Feature, Table
+from panelproof.predict.table import Feature, Observations
 
 Aim = Literal["mean", "median"]
 Budget = Literal["small", "default", "large"]
@@ -59,7 +59,7 @@ class Holdout(NamedTuple):
 class Task:
     """The training data of one fold, and how it will be tested. It holds no test row."""
 
-    table: Table = field(repr=False)
+    table: Observations = field(repr=False)
     setup: Setup
     resources: Resources = Resources()
     cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)  # shared by the fold's models
@@ -227,7 +227,7 @@ class Task:
         return 2 * (y * np.log(np.where(y > 0, y, 1) / mean) - y + mean).mean(axis=-1)
 
 
-def hold_out(table: Table, fold: Fold, setup: Setup) -> Holdout:
+def hold_out(table: Observations, fold: Fold, setup: Setup) -> Holdout:
     """Cut one fold out of `table`. With `history` and no origin, `table` must be of `last_waves`."""
     train, test = fold.masks(table.unit, table.wave)
     task = Task(table.take(train), setup)

@@ -7,10 +7,10 @@ import pandas as pd
 
 from panelproof.errors import DataError, OptionError, did_you_mean
 from panelproof.predict.splits import whole
-from panelproof.predict.table import Table
+from panelproof.predict.table import Observations
 
 
-def profiles_of(table: Table, units: pd.Index) -> pd.DataFrame:
+def profiles_of(table: Observations, units: pd.Index) -> pd.DataFrame:
     """Each unit's mean of the target and of each numeric feature."""
     columns = {table.target: table.y}
     columns |= {f.name: table.x[:, j] for j, f in enumerate(table.features) if f.levels is None}

@@ -1,4 +1,4 @@
-"""A panel's target and features, which may be expressions, read into a `Table`."""
+"""A panel's target and features, which may be expressions, read into `Observations`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,7 +15,7 @@ from panelproof.formula.parser import parse
 from panelproof.formula.spec import Spec, Terms
 from panelproof.formula.syntax import Binary, Call, Name, Node
 from panelproof.predict.splits import layout_of
-from panelproof.predict.table import Feature, Table
+from panelproof.predict.table import Feature, Observations
 
 _LOGARITHMS = ("log", "log2", "log10", "log1p", "asinh")
 
@@ -30,7 +30,7 @@ def names_in(option: str, given: Any) -> list[str]:
     return list(dict.fromkeys(sorted(names) if isinstance(given, set | frozenset) else names))
 
 
-def read_table(panel: Panel, target: str, features: Any, known: Any) -> tuple[Table, list[str]]:
+def read_table(panel: Panel, target: str, features: Any, known: Any) -> tuple[Observations, list[str]]:
     """The table, and notes on what was found on the way."""
     if not isinstance(target, str):
         raise OptionError("target= takes the name of one column, or an expression such as 'log(y)'.")
@@ -66,7 +66,7 @@ def read_table(panel: Panel, target: str, features: Any, known: Any) -> tuple[Ta
     wave, layout = layout_of(panel)
     described = _describe(panel, model, names, nodes, known)
     unit = panel.keys.unit_codes[order].astype(np.int64)
-    return Table(unit, wave[order], y, x, described, layout.periods, target), notes
+    return Observations(unit, wave[order], y, x, described, layout.periods, target), notes
 
 
 def _node(panel: Panel, text: str) -> Node:
@@ -145,7 +145,7 @@ def _describe(
     return tuple(features)
 
 
-def warn_of_copies(table: Table) -> list[str]:
+def warn_of_copies(table: Observations) -> list[str]:
     """Warn of each feature that tracks the target almost exactly, between units and within them."""
     notes = []
     units = table.unit.max() + 1

@@ -1,32 +1,26 @@
 """Keras networks for panels. TensorFlow loads with the first fit, not with this module."""
 
-from importlib import import_module
 from typing import Any
+
+import lazy_loader
 
 from panelproof.extras import require
 
-_HOMES = {
-    "Network": "network",
-    "load": "storage",
-    "sequences": "windows",
-    "Sequences": "examples",
-    "Search": "search",
-    "ablate": "ablation",
-    "Ablation": "ablation",
-    "ABLATIONS": "ablation",
-    "Explanation": "explanation",
-    "plot_rankings": "explanation",
-    "ARCHITECTURES": "settings",
-}
-__all__ = list(_HOMES)
+_load, __dir__, __all__ = lazy_loader.attach(
+    __name__,
+    submod_attrs={
+        "ablation": ["ABLATIONS", "Ablation", "ablate"],
+        "examples": ["Sequences"],
+        "explanation": ["Explanation", "plot_rankings"],
+        "network": ["Network", "load"],
+        "search": ["Search"],
+        "settings": ["ARCHITECTURES"],
+        "windows": ["sequences"],
+    },
+)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    require("deep", f"pp.deep.{name}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return sorted(__all__)
+    if name in __all__:
+        require("deep", f"pp.deep.{name}")
+    return _load(name)

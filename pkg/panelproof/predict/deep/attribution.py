@@ -9,10 +9,10 @@ import pandas as pd
 
 from panelproof.errors import DataError, LimitError, check_choice
 from panelproof.extras import require
-from panelproof.predict.deep.encoding import Encoder, Inputs
+from panelproof.predict.deep.encoding import Inputs, SequenceEncoder
 from panelproof.predict.deep.examples import Sequences
 from panelproof.predict.deep.explanation import CURRENT, SEEN, STATIC, Explanation
-from panelproof.predict.deep.fitting import Ensemble
+from panelproof.predict.deep.fitting import SeedEnsemble
 from panelproof.predict.deep.settings import Shape
 from panelproof.predict.splits import whole
 from panelproof.progress import progress_bar
@@ -22,7 +22,7 @@ CELLS_PER_BLOCK = 1_000_000
 
 
 def explain(
-    ensemble: Ensemble,
+    ensemble: SeedEnsemble,
     data: Sequences,
     background: Sequences,
     method: str,
@@ -72,7 +72,7 @@ def _unflatten(cells: np.ndarray, shape: Shape) -> Inputs:
     return Inputs(sequence.reshape(-1, shape.waves, shape.features), seen, static)
 
 
-def _players(encoder: Encoder) -> tuple[pd.MultiIndex, np.ndarray]:
+def _players(encoder: SequenceEncoder) -> tuple[pd.MultiIndex, np.ndarray]:
     """The players, and the one that owns each flattened cell."""
     cells = [
         (code.name, wave) for wave in encoder.waves for code in encoder.varying for _ in range(code.width)
@@ -85,7 +85,7 @@ def _players(encoder: Encoder) -> tuple[pd.MultiIndex, np.ndarray]:
     return players.set_names(["feature", "wave"]), owner
 
 
-def _slopes(ensemble: Ensemble, inputs: Inputs) -> np.ndarray:
+def _slopes(ensemble: SeedEnsemble, inputs: Inputs) -> np.ndarray:
     """The derivative of the prediction by each cell."""
     total = np.float32(0)
     for outcome, weights, *_ in ensemble.members:
@@ -98,12 +98,12 @@ def _slopes(ensemble: Ensemble, inputs: Inputs) -> np.ndarray:
     return np.asarray(total / len(ensemble.members))
 
 
-def _unit(ensemble: Ensemble) -> float:
+def _unit(ensemble: SeedEnsemble) -> float:
     return ensemble.members[0].outcome.scale
 
 
 def _expected_gradients(
-    ensemble: Ensemble,
+    ensemble: SeedEnsemble,
     rows: np.ndarray,
     others: np.ndarray,
     owner: np.ndarray,
@@ -129,7 +129,7 @@ def _expected_gradients(
 
 
 def _kernel_values(
-    ensemble: Ensemble,
+    ensemble: SeedEnsemble,
     rows: np.ndarray,
     others: np.ndarray,
     owner: np.ndarray,

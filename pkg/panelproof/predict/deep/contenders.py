@@ -52,6 +52,7 @@ class Contender(Model):
     by_budget: bool = False
     chosen: Settings | None = None
     grid: Settings | None = None  # from ("gru", {"units": [16, 32]})
+    fits_slowly = True
 
     def fit(self, task: Task) -> Fitted:
         rows, actual = task.staged

@@ -95,13 +95,13 @@ def _learn(
 
 
 @dataclass(frozen=True)
-class Encoder:
+class SequenceEncoder:
     waves: list[str]
     varying: list[Code]
     static: list[Code]
 
     @classmethod
-    def learn(cls, data: Sequences, log_shift: float | None) -> "Encoder":
+    def learn(cls, data: Sequences, log_shift: float | None) -> "SequenceEncoder":
         """`log_shift` puts the target's past on the scale of a log link."""
         varying, static_names = [], list(data.static_names)
         for position, name in enumerate(data.names):

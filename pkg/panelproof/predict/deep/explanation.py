@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from panelproof.errors import OptionError, check_choice, counted
+from panelproof.inference.glm_fit import GlmFit
 from panelproof.predict.splits import whole
 from panelproof.report.csv_files import write_frame
 from panelproof.report.networks import importance_plot
@@ -109,7 +110,7 @@ def plot_rankings(
 
 
 def _statistics(ranking: Any) -> pd.Series:
-    if hasattr(ranking, "rank_terms"):
+    if isinstance(ranking, GlmFit):
         return ranking.rank_terms().set_index("term")["chi2"].dropna()
     if not isinstance(ranking, Mapping | pd.Series):
         raise OptionError(

@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from panelproof.predict.deep.encoding import Encoder, Inputs
+from panelproof.predict.deep.encoding import Inputs, SequenceEncoder
 from panelproof.predict.deep.examples import Sequences, validation_axis, validation_rows
 from panelproof.predict.deep.graphs import Graphs, graphs_for
-from panelproof.predict.deep.outcome import Outcome, fit_outcome, holds_counts, settle_loss
+from panelproof.predict.deep.outcome import ResponseScale, fit_outcome, holds_counts, settle_loss
 from panelproof.predict.deep.settings import Blueprint, Recipe
 from panelproof.predict.deep.training import Labelled, repays_xla, train
 
 
 class Member(NamedTuple):
-    outcome: Outcome
+    outcome: ResponseScale
     weights: np.ndarray
     best_epoch: int
     validation_losses: list[float]
@@ -25,11 +25,11 @@ class Member(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Ensemble:
+class SeedEnsemble:
     """A fitted network. It holds arrays and plain values only, so it travels between processes."""
 
     blueprint: Blueprint
-    encoder: Encoder
+    encoder: SequenceEncoder
     members: list[Member]
 
     @property
@@ -48,12 +48,12 @@ def fit_ensemble(
     given_validation: tuple[Sequences, np.ndarray] | None = None,
     refit: bool = True,
     tick: Callable[[], object] = lambda: None,
-) -> Ensemble:
+) -> SeedEnsemble:
     """With `refit`, a member that stopped on the last periods is trained again, as long, on all of them."""
     counts = holds_counts(actual) if recipe.is_count is None else recipe.is_count
     loss, log_link = settle_loss(recipe.loss, recipe.link, actual, counts)
     shift = 1.0 if counts else 0.01 * float(actual.mean())
-    encoder = Encoder.learn(data, shift if log_link else None)
+    encoder = SequenceEncoder.learn(data, shift if log_link else None)
     everything = Labelled(encoder.encode(data), actual)
     graphs = graphs_for(blueprint, encoder.shape)
     axis = validation_axis(data, recipe.validate_on)
@@ -76,4 +76,4 @@ def fit_ensemble(
         again = fit(index, everything, None, recipe._replace(epochs=stopped.best_epoch))
         return again._replace(validation_losses=stopped.validation_losses)
 
-    return Ensemble(blueprint, encoder, [member(index) for index in range(recipe.n_seeds)])
+    return SeedEnsemble(blueprint, encoder, [member(index) for index in range(recipe.n_seeds)])

@@ -10,6 +10,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
+from panelproof.predict.deep import storage
 from panelproof.predict.deep.examples import as_sequences, in_order
 from panelproof.predict.deep.settings import blueprint_of, recipe_of
 from panelproof.progress import progress_bar
@@ -201,6 +202,13 @@ class Network(RegressorMixin, BaseEstimator):
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the fitted network to one zip file of JSON and NumPy arrays, which `pp.deep.load` reads."""
         check_is_fitted(self)
-        from panelproof.predict.deep.storage import save
+        return storage.save(self, Path(path))
 
-        return save(self, Path(path))
+
+def load(path: str | os.PathLike[str]) -> Network:
+    """The network that `Network.save` wrote. Reading runs no code from the file.
+
+    Args:
+        path: The file.
+    """
+    return storage.read(path, Network)

@@ -1,4 +1,4 @@
-"""Which settings to try next: KerasTuner's Bayesian oracle, and a grid around its best trials."""
+"""Which settings to try next: a Gaussian process of the losses, and a grid around the best trials."""
 
 import itertools
 import math
@@ -9,33 +9,28 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import Matern
 from threadpoolctl import threadpool_limits
-
-from panelproof.predict.deep.runtime import without_start_up_noise
-
-with without_start_up_noise():
-    import keras_tuner
 
 # A point holds, for each setting, the position of its value in that setting's list.
 Point = tuple[int, ...]
 MOST_CANDIDATES = 4096
 GRID_CENTRES = 2
+DEVIATIONS = 2.6  # how far the confidence bound lies below the forecast
 
 
-class Oracle(keras_tuner.oracles.BayesianOptimizationOracle):
-    """Proposals in rounds, which depend on the seed and the losses so far and on nothing else.
-
-    KerasTuner climbs its confidence bound from 50 starts by finite differences, which takes longer than
-    training a small network. The spaces here are finite, so the bound is computed at all candidates at once.
-    """
+class Oracle:
+    """Proposals in rounds, which depend on the seed and the losses so far and on nothing else."""
 
     def __init__(self, sizes: Sequence[int], seed: int) -> None:
-        space = keras_tuner.HyperParameters()
-        for position, size in enumerate(sizes):
-            space.Int(str(position), 0, size - 1)
-        # KerasTuner takes a seed of 0 to mean none. Validation losses are noisy, hence the larger alpha.
-        super().__init__("val_loss", seed=seed % 2**31 + 1, hyperparameters=space, alpha=0.02)
-        self.gpr.set_params(n_restarts_optimizer=2, kernel__length_scale_bounds=(0.3, 10))
+        self.gpr = GaussianProcessRegressor(
+            Matern(length_scale_bounds=(0.3, 10), nu=2.5),
+            alpha=0.02,  # validation losses are noisy
+            n_restarts_optimizer=2,
+            normalize_y=True,
+            random_state=seed % 2**31 + 1,
+        )
         self.sizes = tuple(sizes)
         self.rng = np.random.default_rng(seed)
 
@@ -51,7 +46,7 @@ class Oracle(keras_tuner.oracles.BayesianOptimizationOracle):
             places, model = self._places(candidates), self.gpr
             while candidates and len(chosen) < count:
                 mean, deviation = model.predict(places, return_std=True)
-                best = int(np.argmin(np.round(mean - self.beta * deviation, 9)))
+                best = int(np.argmin(np.round(mean - DEVIATIONS * deviation, 9)))
                 chosen.append(candidates.pop(best))
                 # Taking the forecast as the result moves the rest of the round elsewhere.
                 points, ranks = np.vstack([points, places[best]]), np.append(ranks, mean[best])
@@ -84,13 +79,8 @@ class Oracle(keras_tuner.oracles.BayesianOptimizationOracle):
         return [point for point in dict.fromkeys(map(tuple, drawn.tolist())) if point not in tried]
 
     def _places(self, points: Sequence[Point]) -> np.ndarray:
-        """The points in KerasTuner's unit cube."""
-        columns = np.array(points, dtype=int).reshape(len(points), len(self.sizes)).T
-        scales = [
-            np.array([setting.value_to_prob(value) for value in range(size)])
-            for setting, size in zip(self.hyperparameters.space, self.sizes, strict=True)
-        ]
-        return np.column_stack([scale[column] for scale, column in zip(scales, columns, strict=True)])
+        """The points in the unit cube, each at the centre of its cell."""
+        return (np.reshape(points, (len(points), len(self.sizes))) + 0.5) * (1 / np.array(self.sizes))
 
     def _learn(self, losses: Mapping[Point, float]) -> tuple[np.ndarray, np.ndarray]:
         """Fit the Gaussian process to ranks, so that one diverged trial does not flatten all the others."""

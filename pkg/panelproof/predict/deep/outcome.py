@@ -30,7 +30,7 @@ def holds_counts(values: np.ndarray) -> bool:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ResponseScale:
     loss: str
     log_link: bool
     centre: float
@@ -73,14 +73,16 @@ def settle_loss(loss: str, link: str, actual: np.ndarray, counts: bool) -> tuple
     return loss, log_link
 
 
-def fit_outcome(loss: str, log_link: bool, inputs: Inputs, actual: np.ndarray, anchored: bool) -> Outcome:
+def fit_outcome(
+    loss: str, log_link: bool, inputs: Inputs, actual: np.ndarray, anchored: bool
+) -> ResponseScale:
     centre = 0.0 if log_link else float(actual.mean())
     scale = float(actual.mean() if log_link else actual.std()) or 1.0
     scaled = (actual - centre) / scale
     past = inputs.sequence[:, :, 0] if anchored else np.empty((len(actual), 0))
     intercept, *slopes = _regress(np.column_stack([np.ones(len(actual)), past]), scaled, log_link).tolist()
     ceiling = float(np.log(HEADROOM * max(scaled.max(), 1)))
-    outcome = Outcome(loss, log_link, centre, scale, ceiling, intercept, slopes)
+    outcome = ResponseScale(loss, log_link, centre, scale, ceiling, intercept, slopes)
     fitted = outcome.scaled(outcome.predict(0.0, inputs))
     spread = np.sqrt(np.mean((scaled - fitted) ** 2) / (np.mean(fitted**2) if log_link else 1))
     return replace(

@@ -3,7 +3,6 @@
 import math
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -13,12 +12,15 @@ from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
 from panelproof.errors import OptionError
+from panelproof.predict.checkpoint import Checkpoint
 from panelproof.predict.deep.examples import in_order
 from panelproof.predict.deep.network import Network
 from panelproof.predict.deep.settings import blueprint_of, positive, recipe_of, unused_by
 from panelproof.predict.deep.spaces import BACKBONE, Space, checked_space, default_space
-from panelproof.predict.deep.trials import Runner
+from panelproof.predict.deep.stages import SearchBudget, Tuning
+from panelproof.predict.deep.trials import run_trial
 from panelproof.predict.splits import whole
+from panelproof.predict.workers import Workers
 from panelproof.progress import progress_bar
 
 DEFAULT_TRIALS, MOST_TRIALS = 20, 2000
@@ -92,26 +94,22 @@ class Search(RegressorMixin, BaseEstimator):
         round_size = whole("round_size", self.round_size)
         # A further process would load TensorFlow and then mostly wait.
         n_jobs = min(cpu_count() if self.n_jobs == -1 else whole("n_jobs", self.n_jobs), round_size)
-        folder = None if self.folder is None else Path(self.folder).expanduser()
-        if folder and folder.is_file():
-            raise OptionError(f"folder= takes a folder, and {folder} is a file.")
+        store = None if self.folder is None else Checkpoint(self.folder, "folder")
         if self.client is not None and not hasattr(self.client, "submit"):
             raise OptionError(f"client= takes a distributed.Client, not {type(self.client).__name__}.")
         data = (in_order(X, y), None if validation_data is None else in_order(*validation_data))
-        from panelproof.predict.deep.stages import Budget, Course
-
         with progress_bar(
             f"Tuning {base['architecture']}", None if self.minutes else trials, " trials"
         ) as bar:
-            course = Course(Runner(data, n_jobs, self.client), folder, round_size, bar.update)
+            tuning = Tuning(Workers(run_trial, data, n_jobs, self.client), store, round_size, bar.update)
             for done, (architecture, space) in enumerate(phases, 1):
-                budget = Budget(
-                    trials * done // len(phases) - len(course.records), seconds * done / len(phases)
+                budget = SearchBudget(
+                    trials * done // len(phases) - len(tuning.records), seconds * done / len(phases)
                 )
-                chosen = chosen | course.tune({**base, **chosen, "architecture": architecture}, space, budget)
+                chosen = chosen | tuning.tune({**base, **chosen, "architecture": architecture}, space, budget)
         self.best_params_ = chosen
         self.space_ = {name: values for _, space in phases for name, values in space.items()}
-        self.trials_ = _table(course.records, list(self.space_))
+        self.trials_ = _table(tuning.records, list(self.space_))
         self.best_loss_ = float(
             self.trials_.loc[self.trials_["architecture"] == base["architecture"], "loss"].min()
         )

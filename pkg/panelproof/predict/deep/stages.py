@@ -3,31 +3,36 @@
 import math
 import time
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from panelproof.errors import EstimationError
+from panelproof.predict.checkpoint import Checkpoint, digest
+from panelproof.predict.deep.examples import Sequences
 from panelproof.predict.deep.oracle import Oracle, Point
 from panelproof.predict.deep.spaces import Space
-from panelproof.predict.deep.trials import Journal, Runner, Trial, fingerprint
+from panelproof.predict.deep.trials import Candidate, Trial
+from panelproof.predict.workers import CRASH, Workers
+from panelproof.records import plain
 
 GRID_SHARE = 0.25
 RANDOM_SHARE, MOST_RANDOM = 0.35, 12
 
 
-class Budget(NamedTuple):
+class SearchBudget(NamedTuple):
     trials: int
     seconds: float  # infinite where only the trials count
 
 
-class Course:
-    """What the phases of one search share: its workers, folder, clock and progress bar."""
+class Tuning:
+    """What the phases of one search share: its workers, checkpoint, clock and progress bar."""
 
     def __init__(
-        self, runner: Runner, folder: Path | None, round_size: int, tick: Callable[[int], object]
+        self, workers: Workers, store: Checkpoint | None, round_size: int, tick: Callable[[int], object]
     ) -> None:
-        self.runner, self.folder, self.round_size, self.tick = runner, folder, round_size, tick
-        self.data_digest = fingerprint(runner.data) if folder else None
+        self.workers, self.store, self.round_size, self.tick = workers, store, round_size, tick
+        self.data_digest = digest(*(_contents(*part) for part in workers.shared if part)) if store else None
         self.started = time.monotonic()
         self.records: list[dict[str, Any]] = []
 
@@ -35,7 +40,7 @@ class Course:
     def clock(self) -> float:
         return time.monotonic() - self.started
 
-    def tune(self, base: Mapping[str, Any], space: Space, budget: Budget) -> dict[str, Any]:
+    def tune(self, base: Mapping[str, Any], space: Space, budget: SearchBudget) -> dict[str, Any]:
         """The values in `space` with the lowest validation loss. `budget.seconds` is a time on the clock."""
         phase = _Phase(self, base, space)
         begun = self.clock
@@ -69,14 +74,23 @@ class Course:
         return phase.close()
 
 
+def _contents(data: Sequences, actual: np.ndarray) -> list[Any]:
+    """All that a trial reads from the data."""
+    arrays = (data.values, data.seen, data.static, data.unit_codes, data.periods, actual)
+    about = repr((data.names, data.static_names, data.levels, data.has_past))
+    return [about, *map(np.ascontiguousarray, arrays)]
+
+
 class _Phase:
     """The trials of one architecture."""
 
-    def __init__(self, course: Course, base: Mapping[str, Any], space: Space) -> None:
-        self.course, self.base, self.space = course, base, space
-        identity = {"data": course.data_digest, "base": {**base, "n_seeds": 1}, "space": space}
-        self.journal = Journal(course.folder, identity)
-        self.saved = self.journal.read()
+    def __init__(self, tuning: Tuning, base: Mapping[str, Any], space: Space) -> None:
+        self.tuning, self.base, self.space = tuning, base, space
+        self.prefix = f"trial-{digest(tuning.data_digest, repr(plain([{**base, 'n_seeds': 1}, space])))}-"
+        store = tuning.store
+        found = filter(None, map(store.read, store.names(self.prefix))) if store else ()
+        saved = [Trial(tuple(point), *rest) for (point, *rest), _ in found]
+        self.saved = {trial.point: trial for trial in sorted(saved, key=lambda trial: trial.clock)}
         self.trials: dict[Point, Trial] = {}
 
     @property
@@ -90,27 +104,34 @@ class _Phase:
         """A timed search cannot retrace its steps, so it takes all saved trials and the time they used."""
         self.trials.update(self.saved)
         spent = max((trial.clock for trial in self.saved.values()), default=0)
-        self.course.started -= max(spent - self.course.clock, 0)
+        self.tuning.started -= max(spent - self.tuning.clock, 0)
 
     def run(self, stage: str, points: list[Point], until: float) -> None:
-        course, first = self.course, None if self.trials else points[0]
-        jobs = (
-            (point, {**self.base, **self.settings(point)})
-            for point in points
-            if point not in self.saved and (point == first or course.clock < until)
+        tuning, first = self.tuning, None if self.trials else points[0]
+
+        def finish(candidate: Candidate, result: Trial | None) -> None:
+            point = candidate[0]
+            self.saved[point] = (result or Trial(point, error=CRASH))._replace(
+                stage=stage, clock=tuning.clock
+            )
+            if tuning.store and result:
+                tuning.store.write(self.prefix + "-".join(map(str, point)), plain(self.saved[point]), {})
+            tuning.tick(1)
+
+        tuning.tick(sum(point in self.saved for point in points))
+        tuning.workers.run(
+            [(point, {**self.base, **self.settings(point)}) for point in points if point not in self.saved],
+            finish,
+            is_long=lambda _: True,
+            is_wanted=lambda candidate: candidate[0] == first or tuning.clock < until,
         )
-        course.tick(sum(point in self.saved for point in points))
-        for trial in course.runner.run(jobs):
-            self.saved[trial.point] = trial._replace(stage=stage, clock=course.clock)
-            self.journal.write(self.saved[trial.point])
-            course.tick(1)
         # In the order proposed, whichever finished first.
         self.trials.update({point: self.saved[point] for point in points if point in self.saved})
 
     def close(self) -> dict[str, Any]:
         for point, trial in self.trials.items():
             outcome = {name: getattr(trial, name) for name in ("stage", "loss", "epochs", "seconds", "error")}
-            self.course.records.append({**self.base, **self.settings(point), **outcome})
+            self.tuning.records.append({**self.base, **self.settings(point), **outcome})
         losses = self.losses
         best = min(losses, key=losses.__getitem__)
         if math.isinf(losses[best]):

@@ -6,27 +6,25 @@ import zipfile
 import zlib
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from panelproof import __version__
 from panelproof.errors import DataError, PanelproofError
-from panelproof.predict.deep.encoding import Code, Encoder
-from panelproof.predict.deep.network import Network
-from panelproof.predict.deep.outcome import Outcome
+from panelproof.predict.deep.encoding import Code, SequenceEncoder
+from panelproof.predict.deep.outcome import ResponseScale
 from panelproof.predict.deep.settings import Blueprint
+from panelproof.records import plain
 from panelproof.saving import replacing
+
+if TYPE_CHECKING:
+    from panelproof.predict.deep.network import Network
 
 FORMAT, VERSION, MANIFEST = "panelproof network", 1, "network.json"
 
 
-def to_json(value: Any) -> str:
-    """Settings often come from NumPy's ranges, whose numbers json does not know."""
-    return json.dumps(value, indent=1, default=lambda number: number.tolist())
-
-
-def save(network: Network, path: Path) -> Path:
+def save(network: "Network", path: Path) -> Path:
     if path.exists() and not _holds_network(path):
         raise PanelproofError(f"{path} exists and is not a saved network. Choose another name, or remove it.")
     fitted = network.ensemble_
@@ -43,7 +41,7 @@ def save(network: Network, path: Path) -> Path:
         ],
     }
     with replacing(path) as scratch, zipfile.ZipFile(scratch, "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr(MANIFEST, to_json(manifest))
+        archive.writestr(MANIFEST, json.dumps(plain(manifest), indent=1))
         for index, member in enumerate(fitted.members):
             with archive.open(f"weights_{index}.npy", "w") as file:
                 np.save(file, member.weights, allow_pickle=False)
@@ -57,12 +55,7 @@ def _holds_network(path: Path) -> bool:
         return MANIFEST in archive.namelist()
 
 
-def load(path: str | os.PathLike[str]) -> Network:
-    """The network that `Network.save` wrote. Reading runs no code from the file.
-
-    Args:
-        path: The file.
-    """
+def read(path: str | os.PathLike[str], kind: type["Network"]) -> "Network":
     try:
         with zipfile.ZipFile(path) as archive:
             manifest = json.loads(archive.read(MANIFEST))
@@ -71,7 +64,7 @@ def load(path: str | os.PathLike[str]) -> Network:
                     f"{path} is in version {manifest['version']} of the format, and this panelproof reads "
                     f"version {VERSION}. Upgrade panelproof."
                 )
-            return _rebuild(manifest, archive)
+            return _rebuild(manifest, archive, kind)
     except PanelproofError:
         raise
     except OSError as error:
@@ -86,11 +79,11 @@ def _tuples(record: dict[str, Any]) -> dict[str, Any]:
     return {name: tuple(value) if isinstance(value, list) else value for name, value in record.items()}
 
 
-def _rebuild(manifest: dict[str, Any], archive: zipfile.ZipFile) -> Network:
-    from panelproof.predict.deep.fitting import Ensemble, Member
+def _rebuild(manifest: dict[str, Any], archive: zipfile.ZipFile, kind: type["Network"]) -> "Network":
+    from panelproof.predict.deep.fitting import Member, SeedEnsemble
 
     codes = manifest["encoder"]
-    encoder = Encoder(
+    encoder = SequenceEncoder(
         codes["waves"], *([Code(**code) for code in codes[role]] for role in ("varying", "static"))
     )
     members = []
@@ -98,10 +91,12 @@ def _rebuild(manifest: dict[str, Any], archive: zipfile.ZipFile) -> Network:
         with archive.open(f"weights_{index}.npy") as file:
             weights = np.load(file, allow_pickle=False)
         members.append(
-            Member(Outcome(**member["outcome"]), weights, member["best_epoch"], member["validation_losses"])
+            Member(
+                ResponseScale(**member["outcome"]), weights, member["best_epoch"], member["validation_losses"]
+            )
         )
-    network = Network(**_tuples(manifest["settings"]))
-    network.ensemble_ = Ensemble(Blueprint(**_tuples(manifest["blueprint"])), encoder, members)
+    network = kind(**_tuples(manifest["settings"]))
+    network.ensemble_ = SeedEnsemble(Blueprint(**_tuples(manifest["blueprint"])), encoder, members)
     if {member.weights.shape for member in members} != {(network.ensemble_.graphs.size,)}:
         raise ValueError("its weights do not fit its layers")
     return network

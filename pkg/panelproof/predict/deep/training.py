@@ -10,7 +10,7 @@ from panelproof.errors import EstimationError
 from panelproof.predict.deep.architectures import initial_weights
 from panelproof.predict.deep.encoding import Inputs
 from panelproof.predict.deep.graphs import NOISE_LEVELS, Graphs
-from panelproof.predict.deep.outcome import Outcome, mean_loss
+from panelproof.predict.deep.outcome import ResponseScale, mean_loss
 from panelproof.predict.deep.runtime import on_this_thread, tf
 from panelproof.predict.deep.settings import Recipe
 
@@ -49,7 +49,7 @@ class Trainer:
     def __init__(
         self,
         graphs: Graphs,
-        outcome: Outcome,
+        outcome: ResponseScale,
         recipe: Recipe,
         data: Labelled,
         rng: np.random.Generator,
@@ -103,7 +103,7 @@ def _with_blank_row(values: np.ndarray) -> object:
 
 def train(
     graphs: Graphs,
-    outcome: Outcome,
+    outcome: ResponseScale,
     recipe: Recipe,
     data: Labelled,
     held_out: Labelled | None,

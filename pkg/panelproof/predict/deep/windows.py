@@ -14,7 +14,7 @@ from panelproof.predict.deep.examples import Sequences, wave_labels
 from panelproof.predict.deep.settings import MOST_WAVES
 from panelproof.predict.rows import Rows, pose
 from panelproof.predict.splits import layout_of, whole
-from panelproof.predict.table import Table, pick
+from panelproof.predict.table import Observations, pick
 from panelproof.predict.variables import read_table
 
 
@@ -101,7 +101,7 @@ def sequences(
     return replace(data, rows=rows, waves=wave_labels(history, horizon)), actual[usable]
 
 
-def _extended(table: Table, waves: int) -> Table:
+def _extended(table: Observations, waves: int) -> Observations:
     if needed := [feature.name for feature in table.features if feature.known]:
         raise OptionError(
             f"at='next' has no values of the known feature {needed[0]!r}. Add rows for the coming time, "
@@ -110,7 +110,7 @@ def _extended(table: Table, waves: int) -> Table:
     return replace(table, periods=np.append(table.periods, table.periods[-1] + np.arange(1, waves + 1)))
 
 
-def _outcomes(panel: Panel, table: Table, at: Any) -> np.ndarray:
+def _outcomes(panel: Panel, table: Observations, at: Any) -> np.ndarray:
     """The positions in `table` of the rows to predict."""
     observed = np.flatnonzero(~np.isnan(table.y))
     if isinstance(at, str) and at in ("all", "last"):

@@ -102,12 +102,14 @@ class Model(ABC):
             place it in `board.two_by_two`.
         spreads_itself: If true, `fit` runs in the calling process and may use `task.resources` for its
             own processes, cluster and checkpoints. Its `Fitted` is kept for `board.explain`.
+        fits_slowly: If true, one fit takes seconds, so other processes start without waiting to see that.
     """
 
     name: str = ""
     form: ClassVar[str] = "flexible"
     with_unit: bool = False
     spreads_itself: ClassVar[bool] = False
+    fits_slowly: ClassVar[bool] = False
 
     @abstractmethod
     def fit(self, task: Task) -> Fitted:

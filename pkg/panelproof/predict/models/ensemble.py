@@ -25,6 +25,7 @@ class Ensemble(Model):
     members: Any = ("persistence", "unit_mean", "damped_trend", "ridge", "boosting")
     chosen: Settings | None = field(default=None, repr=False)
     form = "mixed"
+    fits_slowly = True
 
     def __post_init__(self) -> None:
         read_models(self.members)

@@ -16,8 +16,8 @@ from panelproof.predict.design import Design
 from panelproof.predict.models.base import Fitted, Settings
 from panelproof.predict.models.paths import HIGHEST_MULTIPLE
 from panelproof.predict.models.tuning import Grid, Learner, by_budget
-from panelproof.predict.records import jsonable
 from panelproof.predict.task import Task
+from panelproof.records import plain
 
 MAX_SVR_ROWS = 30_000
 
@@ -175,7 +175,7 @@ class Regressor(_Wrapped):
             return estimator
         if self.chosen is not None:
             # Saved settings are JSON, so the candidate that they spell is looked up.
-            spelled = (each for each in self.candidates(task) if jsonable(each) == jsonable(settings))
+            spelled = (each for each in self.candidates(task) if plain(each) == plain(settings))
             settings = next(spelled, settings)
         estimator.set_params(**clone(dict(settings), safe=False))
         unseeded = [

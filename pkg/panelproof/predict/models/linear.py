@@ -14,10 +14,13 @@ from panelproof.predict.models.median import as_aimed
 from panelproof.predict.models.paths import HIGHEST_MULTIPLE, Line, glm_path, least_squares
 from panelproof.predict.rows import Rows
 from panelproof.predict.task import Task
+from panelproof.results.families import BINOMIAL, GAUSSIAN, IDENTITY, POISSON, Family
 
 
-def family_of(task: Task) -> str:
-    return "poisson" if task.count else "binomial" if np.isin(task.y, (0, 1)).all() else "gaussian"
+def family_of(task: Task) -> Family:
+    if task.count:
+        return POISSON
+    return BINOMIAL if np.isin(task.y, (0, 1)).all() else GAUSSIAN
 
 
 def linear_fit(task: Task, design: Design, line: Line, rounded: bool = True) -> Fitted:
@@ -32,7 +35,7 @@ def linear_fit(task: Task, design: Design, line: Line, rounded: bool = True) -> 
         values = (design.matrix(rows, rounded) - centre) * line.slopes
         return design.attribution(rows, values, float(line.predict(centre)), "exact linear SHAP")
 
-    is_additive = line.family == "gaussian" and not task.count and len(line.slopes) > 0
+    is_additive = line.link is IDENTITY and not task.count and len(line.slopes) > 0
     return Fitted(
         predict, coefficients=design.coefficients(line.slopes), explain=explain if is_additive else None
     )
@@ -152,4 +155,4 @@ class Glm(Model):
         family, design = family_of(task), design_of(task, self.with_unit, logs="target")
         # A trace of ridge keeps the estimate finite under separation and among collinear dummies.
         (line,) = glm_path(design.training, task.y, family, [1e-8 * task.y.mean()], 0.0)
-        return as_aimed(task, replace(linear_fit(task, design, line), settings={"family": family}))
+        return as_aimed(task, replace(linear_fit(task, design, line), settings={"family": family.name}))

@@ -25,6 +25,7 @@ from panelproof.predict.models.tuning import by_budget
 from panelproof.predict.rows import Rows
 from panelproof.predict.table import Feature
 from panelproof.predict.task import Task
+from panelproof.results.families import family_named
 
 Predictor = Callable[[pd.DataFrame, pd.DataFrame | None], Any]  # from new rows and their units' history
 
@@ -33,7 +34,7 @@ class LongForm:
     """Frames of `id`, `y` and standardised columns x0, x1 and so on."""
 
     def __init__(self, task: Task) -> None:
-        self._most = {"poisson": np.inf, "binomial": 1}.get(family_of(task))
+        self._family = family_of(task)
         self._waves, self._trend = task.history, float(task.setup.trend)
         self._lagged = np.array([not feature.known for feature in task.features], dtype=bool)
         raw, ids, y = self._own(task.rows), task.rows.unit, task.y
@@ -68,7 +69,7 @@ class LongForm:
 
     def _frame(self, raw: np.ndarray, ids: np.ndarray) -> pd.DataFrame:
         encoded = self._encoder.transform(raw)[:, self._kept]
-        if self._most is not None:
+        if self._family.is_discrete:
             # Through a link, one wild value would overflow and take every row's prediction with it.
             encoded = encoded.clip(-self._reach, self._reach)
         return pd.DataFrame(encoded, columns=list(self.labels)).assign(id=ids)
@@ -78,9 +79,9 @@ class LongForm:
         if not self._waves:
             return self._frame(self._own(rows), rows.unit), None
         ids, (raw, owner, y) = -1 - np.arange(len(rows)), self._earlier(rows)
-        if self._most is not None:
+        if self._family.is_discrete:
             # The family was chosen on the training rows, and a test unit's past need not fit it.
-            y = y.round().clip(0, self._most)
+            y = y.round().clip(*self._family.bounds)
         return self._frame(self._own(rows), ids), self._frame(raw, ids[owner]).assign(y=y) if len(y) else None
 
     def in_users_words(self, text: object) -> str:
@@ -119,7 +120,7 @@ class _Longitudinal(Model):
         return replace(self, chosen=settings)
 
     def fit(self, task: Task) -> Fitted:
-        form, family = LongForm(task), self.family or family_of(task)
+        form, family = LongForm(task), self.family or family_of(task).name
         sizes = form.training["id"].value_counts()
         if len(sizes) < 3 or sizes.max() < 2:
             raise UnsupportedError("It needs three units or more, and two training rows of some. Use glm.")
@@ -157,7 +158,7 @@ class _Longitudinal(Model):
             from panelproof.inference.lasso import lasso_select
 
             folds = min(by_budget(task, 3, 5, 10), form.training["id"].nunique())
-            options = {"family": family_of(task), "folds": folds, "seed": task.seed, **self._engines}
+            options = {"family": family_of(task).name, "folds": folds, "seed": task.seed, **self._engines}
             found = lasso_select(_formula(list(form.labels)), form.training, cluster="id", **options)
             kept = {form.sources[term] for term in found.selected}
         elif self.select and len(form.labels) > 1:
@@ -177,11 +178,10 @@ class Gee(_Longitudinal):
         from panelproof.inference.gee import gee
 
         fit = gee(formula, data, family=family, corstr="exchangeable", cluster="id", **self._engines)
-        alpha = float(np.clip(fit.alpha, 0, 1))
+        alpha, outcomes = float(np.clip(fit.alpha, 0, 1)), family_named(fit.family)
 
-        def spread(mean: pd.Series) -> pd.Series:
-            variances = {"poisson": mean, "binomial": mean * (1 - mean), "gamma": mean**2}
-            return np.sqrt(np.maximum(variances.get(fit.family, 1.0), 1e-300))
+        def spread(mean: pd.Series) -> np.ndarray:
+            return np.sqrt(np.maximum(outcomes.variance(mean), 1e-300))
 
         def shifts(rows: pd.DataFrame) -> pd.Series:
             """The best linear predictor of each unit's next Pearson residual."""
@@ -195,7 +195,7 @@ class Gee(_Longitudinal):
             mean = fit.predict(new)
             shift = new["id"].map(trained if history is None else shifts(history)).fillna(0)
             moved = mean + spread(mean) * shift
-            return moved.clip(0, 1) if fit.family == "binomial" else moved
+            return moved.clip(0, 1) if outcomes.has_trials else moved
 
         return fit, predict
 
@@ -216,6 +216,7 @@ class Bayes(_Longitudinal):
 
     select: bool = False
     has_tests = False
+    fits_slowly = True
 
     def estimate(self, task: Task, formula: str, data: pd.DataFrame, family: str) -> tuple[Any, Predictor]:
         from panelproof.inference.bayes import bayes

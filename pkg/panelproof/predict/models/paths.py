@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import logit
+
+from panelproof.results.families import IDENTITY, POISSON, Family, Link
 
 TOLERANCE, MAX_ITERATIONS = 1e-6, 5000
 HIGHEST_MULTIPLE = 100  # of the largest training target, that a prediction through exp may reach
@@ -14,14 +16,11 @@ HIGHEST_MULTIPLE = 100  # of the largest training target, that a prediction thro
 class Line(NamedTuple):
     intercept: float
     slopes: np.ndarray
-    family: str = "gaussian"
+    link: Link = IDENTITY
     ceiling: float = np.inf  # of the linear predictor, so that one outlying row cannot overflow
 
     def predict(self, x: np.ndarray) -> np.ndarray:
-        linear = self.intercept + x @ self.slopes
-        if self.family == "poisson":
-            return np.exp(np.minimum(linear, self.ceiling))
-        return expit(linear) if self.family == "binomial" else linear
+        return self.link.invert(np.minimum(self.intercept + x @ self.slopes, self.ceiling))
 
 
 def least_squares(x: np.ndarray, y: np.ndarray) -> Line:
@@ -72,14 +71,15 @@ def linear_path(
 
 
 def glm_path(
-    x: np.ndarray, y: np.ndarray, family: str, alphas: Sequence[float], l1_ratio: float
+    x: np.ndarray, y: np.ndarray, family: Family, alphas: Sequence[float], l1_ratio: float
 ) -> list[Line]:
     """As `linear_path`, for half the mean deviance. Each fit starts from that of the next larger alpha."""
-    if family == "gaussian":
+    if family.is_normal:
         return linear_path(x, y, np.abs(alphas).tolist(), l1_ratio)
-    is_count = family == "poisson"
+    is_count = family is POISSON
     start = np.log(max(y.mean(), 1e-9)) if is_count else logit(y.mean().clip(1e-9, 1 - 1e-9))
-    line = Line(float(start), np.zeros(x.shape[1]), family, np.log(HIGHEST_MULTIPLE * max(y.max(), 1)))
+    ceiling = np.log(HIGHEST_MULTIPLE * max(y.max(), 1)) if is_count else np.inf
+    line = Line(float(start), np.zeros(x.shape[1]), family.link(), ceiling)
 
     def objective(line: Line, alpha: float) -> float:
         linear, slopes = line.intercept + x @ line.slopes, line.slopes
@@ -92,7 +92,7 @@ def glm_path(
         value = objective(line, alpha)
         for _ in range(100):
             mean = line.predict(x)
-            weights = np.maximum(mean if is_count else mean * (1 - mean), 1e-10)
+            weights = np.maximum(family.variance(mean), 1e-10)
             working = line.intercept + x @ line.slopes + (y - mean) / weights
             (step,) = linear_path(x, working, [alpha], l1_ratio, weights, line.slopes)
             for share in 0.5 ** np.arange(30):

@@ -10,6 +10,7 @@ from panelproof.predict.models.linear import linear_fit
 from panelproof.predict.models.paths import Line, glm_path
 from panelproof.predict.models.tuning import Grid, Learner, by_budget
 from panelproof.predict.task import Task
+from panelproof.results.families import GAUSSIAN, POISSON, Family
 
 
 def _ladder(task: Task, top: float, decades: int) -> list[float]:
@@ -67,5 +68,5 @@ class Ridge(Lasso):
         return glm_path(design.training, task.y, _family(task), alphas, 0.0)
 
 
-def _family(task: Task) -> str:
-    return "poisson" if task.count else "gaussian"
+def _family(task: Task) -> Family:
+    return POISSON if task.count else GAUSSIAN
