@@ -12,7 +12,8 @@ results_table <- function(reported, estimate, covariance, df) {
 # Each gap is measured against the standard error, so that it does not depend on units. An error that is all but zero
 # is only rounding, and there a thousandth of the estimate, or the term's `floor` if it has one, takes its place.
 gaps_between <- function(results, reported) {
-  yardstick <- pmax(reported$std_error, 1e-3 * abs(reported$estimate), if (is.null(reported$floor)) 0 else reported$floor)
+  floor <- if (is.null(reported$floor)) 0 else reported$floor
+  yardstick <- pmax(reported$std_error, 1e-3 * abs(reported$estimate), floor)
   c(
     estimates = max(abs(results$estimate - reported$estimate) / yardstick),
     std_errors = max(abs(results$std_error^2 - reported$std_error^2) / (2 * yardstick^2)),

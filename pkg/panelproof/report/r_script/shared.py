@@ -28,11 +28,8 @@ def reported_facts(
 ) -> Facts:
     """What every script compares its numbers with. It needs no model.
 
-    Args:
-        result: The estimates to reproduce.
-        subject: What was estimated, such as a formula, for the first line.
-        tolerance: The largest gap allowed, in standard errors.
-        order: The coefficients' positions in the order that R gives them, if that differs.
+    `subject`, such as a formula, goes in the first line. `tolerance` is the largest gap allowed, in standard
+    errors. `order` has the coefficients' positions as R gives them, if that differs.
     """
     if result.coef.empty:
         raise UnsupportedError("The fit has no coefficient for a script to reproduce. Add a regressor.")
