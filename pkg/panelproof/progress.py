@@ -1,16 +1,13 @@
-"""Long work: showing its progress, and stopping just short of it to check a call."""
+"""Showing the progress of long work."""
 
 import contextlib
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextvars import ContextVar
+from collections.abc import Iterator
 from typing import Any
 
 from tqdm import tqdm
-
-_rehearsing = ContextVar("rehearsing", default=False)
 
 
 def progress_bar(description: str, total: int | None, unit: str = "it") -> Any:
@@ -46,23 +43,3 @@ def showing_time(description: str) -> Iterator[None]:
     finally:
         done.set()
         clock.join()
-
-
-class _Rehearsed(BaseException):
-    """Not an Exception, so that nothing on the way out takes it for a failure."""
-
-
-def begin_long_work() -> None:
-    """Mark the point where a call has checked its arguments and is about to compute."""
-    if _rehearsing.get():
-        raise _Rehearsed
-
-
-def rehearse(call: Callable[[], object]) -> None:
-    """Run a call only as far as its own checks of its arguments."""
-    token = _rehearsing.set(True)
-    try:
-        with contextlib.suppress(_Rehearsed):
-            call()
-    finally:
-        _rehearsing.reset(token)

@@ -249,3 +249,18 @@ def test_refusals_name_the_cause():
             pp.audit(result)
     with pytest.raises(OptionError, match="'cluster' would be ignored"):
         pp.audit(dummies_fit(), cluster="year")
+
+
+@pytest.mark.parametrize("name", ["_vcov_type_detail", "_Xd", "_cluster_df", "_k_fe", "_ssc_dict"])
+def test_a_missing_private_attribute_means_an_unsupported_version(name):
+    result = by_id()
+    delattr(result, name)
+    with pytest.raises(UnsupportedError, match=f"has no {name}, so this version is not supported"):
+        pp.audit(result)
+
+
+def test_a_renamed_setting_means_an_unsupported_version():
+    result = by_id()
+    result._ssc_dict = {key: value for key, value in result._ssc_dict.items() if key != "k_fixef"}
+    with pytest.raises(UnsupportedError, match="this version is not supported"):
+        pp.audit(result)

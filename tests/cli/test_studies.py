@@ -7,13 +7,17 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from panelproof.results.cautions import Caution
 from playwright.sync_api import sync_playwright
 
 import panelproof as pp
 from panelproof.engines.r import client
+from panelproof.errors import warn
 from panelproof.predict.runner import Runner
+from panelproof.preparing import in_two_steps, prepare
+from panelproof.registry import Estimator
 from panelproof.study.plan import read_study
-from panelproof.study.running import check_study
+from panelproof.study.running import prepare_study
 from support import absent, load_case
 from support.panels import simulate
 
@@ -160,7 +164,7 @@ def test_fuzzed_study_files_give_only_our_errors(command):
             lines[at] = lines[at][:start] + rng.choice(values) + " }" * ("{" in lines[at][:start])
         path.write_text("\n".join(lines))
         try:
-            check_study(read_study(path))
+            prepare_study(read_study(path))
         except pp.PanelproofError:
             continue
         except Exception as error:
@@ -189,6 +193,60 @@ def test_only_an_earlier_runs_files_are_replaced(command):
         "1-fit_1-bootstrap",
         "1-fit_1-wald",
     }
+
+
+SHORT = STUDY.split("vcov =")[0] + 'engine = "python"\nverify = false\n'
+
+
+@pytest.mark.parametrize("name", ["report.html", "tables/1-fit_1-fit.csv"])
+def test_an_edited_file_is_never_overwritten(command, name):
+    assert command("run", write(SHORT)).status == 0
+    edited = Path("study-results", name)
+    edited.write_text("mine")
+    ran = command("run", "study.toml")
+    assert (ran.status, edited.read_text()) == (1, "mine")
+    assert "has been edited" in ran.err
+    kept = edited.rename(edited.with_stem(f"{edited.stem}-mine"))
+    assert (command("run", "study.toml").status, kept.read_text()) == (0, "mine")
+
+
+def test_a_folder_of_the_first_release_stays_usable_and_loses_nothing(command):
+    Path("out").mkdir()
+    Path("out/.panelproof-files").write_text("report.html\ntables/1-gone-fit.csv")
+    Path("out/report.html").write_text("perhaps edited")
+    assert [command("run", write(SHORT), "--out", "out").status for _ in range(2)] == [0, 0]
+    assert [path.read_text() for path in Path("out").glob("earlier-*/*")] == ["perhaps edited"]
+
+
+def test_a_part_is_prepared_once_and_its_warnings_reach_the_report(command, monkeypatch):
+    prepared, feols = [], pp.feols
+
+    @in_two_steps
+    def warning_feols(formula, data, engine, verify):
+        prepared.append(formula)
+        warn("Said while preparing.")
+        return prepare(feols, formula, data, engine=engine, verify=verify)
+
+    monkeypatch.setattr(Estimator, "load", lambda _: warning_feols)
+    assert command("run", write(SHORT)).status == 0
+    assert len(prepared) == 1
+    assert "Said while preparing." in Path("study-results/report.html").read_text()
+
+
+def test_a_fit_that_did_not_converge_exits_with_3_and_says_so_everywhere(command, monkeypatch):
+    cautions = [Caution("It did not converge.", failure="not converged"), Caution("On {terms}.", ("z",))]
+    monkeypatch.setattr(
+        type(pp.feols("y ~ x", simulate(), engine="python", verify=False, vcov="iid")),
+        "_cautions",
+        lambda _: cautions,
+    )
+    ran = command("run", write(SHORT + 'diagnostics = ["wald"]'), "--json")
+    assert ran.status == 3
+    assert ran.json["fits"][0]["cautions"][0]["is_failure"]
+    fit, wald = (pd.read_csv(f"study-results/tables/1-fit_1-{what}.csv") for what in ("fit", "wald"))
+    assert list(fit["cautions"]) == ["It did not converge.", "It did not converge. On 'z'."]
+    assert list(wald["cautions"]) == ["It did not converge."]
+    assert command("fit", "data.csv", "y ~ z", "--unit", "id", "--time", "year").status == 3
 
 
 def test_awkward_names_stay_text_in_a_real_browser_and_in_the_tables(command):

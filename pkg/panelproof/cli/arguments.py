@@ -4,8 +4,9 @@ import argparse
 from typing import Any
 
 from panelproof import __version__
+from panelproof.registry import DEFAULT_ESTIMATOR, ESTIMATORS, names_where
 
-_STATUSES = "Exit status: 0 success, 1 an error, 2 wrong usage, 3 a failed verification or audit."
+_STATUSES = "Exit status: 0 success, 1 an error, 2 wrong usage, 3 a result that failed its checks."
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -15,6 +16,7 @@ def build_parser() -> argparse.ArgumentParser:
         epilog=f"Start with `panelproof demo`. Each command has --help, with examples. {_STATUSES}",
     )
     parser.add_argument("--version", action="version", version=f"panelproof {__version__}")
+    parser.set_defaults(engine=None)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(name: str, handler: str, purpose: str, *examples: str) -> argparse.ArgumentParser:
@@ -43,15 +45,25 @@ def build_parser() -> argparse.ArgumentParser:
         'eu.csv "imr ~ log(gdp) | country + year" --unit country --time year',
         'eu.csv "imr ~ log(gdp) | country + year" --unit country --time year --bootstrap --table table.tex',
         'visits.dta "visits ~ age + (1 | id)" --unit id --time wave --family poisson',
+        'visits.dta "ill ~ age" --unit id --time wave --estimator gee --family binomial --option link=log',
     )
     _add_model(fit)
     _add_engine(fit)
     fit.add_argument("--no-verify", action="store_true", help="skip the second engine's check")
     fit.add_argument("--ssc", help="fixest (default), lsdv, statsmodels, stata or linearmodels")
+    implied = [f"{name} with {cue}" for name, each in ESTIMATORS.items() for cue in each.implied_by]
     fit.add_argument(
         "--estimator",
-        choices=["feols", "fepois", "lsdv", "gee", "glmm"],
-        help="default: glmm with random effects, gee with --corstr, and otherwise feols",
+        choices=list(ESTIMATORS),
+        help=f"default: {', '.join(implied).replace('_', ' ')}, and otherwise {DEFAULT_ESTIMATOR}",
+    )
+    fit.add_argument(
+        "--option",
+        action="append",
+        default=[],
+        type=_pair,
+        metavar="NAME=VALUE",
+        help="any argument of the estimator's function, such as nagq=9 or reml=false; repeat it",
     )
     fit.add_argument("--family", help="of a GEE or a mixed model, such as poisson")
     fit.add_argument("--corstr", help="a GEE's working correlation, such as exchangeable")
@@ -59,7 +71,7 @@ def build_parser() -> argparse.ArgumentParser:
         "--bootstrap", nargs="*", metavar="TERM", help="wild cluster bootstrap of these terms, or of all"
     )
     fit.add_argument("--reps", type=int, default=9999, help="bootstrap draws (default: %(default)s)")
-    fit.add_argument("--seed", type=int, default=0, help="of the bootstrap (default: %(default)s)")
+    fit.add_argument("--seed", type=int, default=0, help="of any random draws (default: %(default)s)")
     fit.add_argument("--table", metavar="FILE", help="save a table: .tex, .docx, .html, .md or .csv")
     fit.add_argument(
         "--r-script", metavar="DIR", help="write an R script and its data, which reproduce the fit"
@@ -83,7 +95,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     audit.add_argument("--nobs", type=int, help="the number of observations that was printed")
     audit.add_argument("--convention", help="the program that printed them, such as xtreg or reghdfe")
-    audit.add_argument("--estimator", choices=["feols", "fepois"])
+    audit.add_argument("--estimator", choices=names_where(lambda estimator: estimator.audit))
 
     describe = command(
         "describe",
@@ -151,40 +163,28 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
 
 def _add_file(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="CSV, TSV, zip, Excel, Parquet, Stata, SPSS or RDS")
-    reading = parser.add_argument_group("reading the file")
-    reading.add_argument(
-        "--unit", metavar="COLUMN", help="not needed for World Bank, OECD and Eurostat files"
-    )
-    reading.add_argument("--time", metavar="COLUMN")
-    reading.add_argument(
-        "--step", type=_number_or_text, help="the distance of one lag: a number, 'waves', 'year', ..."
-    )
-    reading.add_argument(
-        "--where", action="append", type=_pair, metavar="COLUMN=VALUE", help="keep only these rows"
-    )
-    reading.add_argument(
-        "--series", action="append", metavar="CODE", help="keep only these of a publisher's series"
-    )
-    reading.add_argument(
-        "--missing", action="append", type=_number_or_text, metavar="CODE", help="such as -99"
-    )
-    reading.add_argument("--text", action="append", metavar="COLUMN", help="keep as text, whatever it holds")
-    reading.add_argument(
-        "--codes", action="append", metavar="COLUMN", help="keep a labelled column as numbers"
-    )
-    reading.add_argument(
-        "--keep-aggregates", action="store_true", default=None, help="keep the World, the EU, ..."
-    )
-    reading.add_argument("--encoding", help="default: UTF-8")
-    reading.add_argument("--sep", help="the separator, where it is unusual")
-    reading.add_argument(
-        "--decimal", choices=[".", ","], metavar="MARK", help="'.' or ',', where that is ambiguous"
-    )
-    reading.add_argument("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y")
-    reading.add_argument("--header-row", type=int, metavar="N")
-    reading.add_argument("--sheet", type=_number_or_text, help="by name, or counted from 1")
-    reading.add_argument("--member", help="the file to read in a zip")
-    parser.set_defaults(reading=[action.dest for action in reading._group_actions])
+    group = parser.add_argument_group("reading the file")
+    options: dict[str, dict[str, Any]] = {
+        "unit": {"metavar": "COLUMN", "help": "not needed for World Bank, OECD and Eurostat files"},
+        "time": {"metavar": "COLUMN"},
+        "step": {"type": _number_or_text, "help": "the distance of one lag: a number, 'waves', 'year', ..."},
+        "where": {"action": "append", "type": _pair, "metavar": "COLUMN=VALUE", "help": "keep these rows"},
+        "series": {"action": "append", "metavar": "CODE", "help": "keep only these of a publisher's series"},
+        "missing": {"action": "append", "type": _number_or_text, "metavar": "CODE", "help": "such as -99"},
+        "text": {"action": "append", "metavar": "COLUMN", "help": "keep as text, whatever it holds"},
+        "codes": {"action": "append", "metavar": "COLUMN", "help": "keep a labelled column as numbers"},
+        "keep_aggregates": {"action": "store_true", "default": None, "help": "keep the World, the EU, ..."},
+        "encoding": {"help": "default: UTF-8"},
+        "sep": {"help": "the separator, where it is unusual"},
+        "decimal": {"choices": [".", ","], "metavar": "MARK", "help": "'.' or ',', where that is ambiguous"},
+        "date_format": {"metavar": "FORMAT", "help": "such as %%d/%%m/%%Y"},
+        "header_row": {"type": int, "metavar": "N"},
+        "sheet": {"type": _number_or_text, "help": "by name, or counted from 1"},
+        "member": {"help": "the file to read in a zip"},
+    }
+    for name, settings in options.items():
+        group.add_argument(f"--{name.replace('_', '-')}", **settings)
+    parser.set_defaults(reading=list(options))
 
 
 def _number_or_text(text: str) -> Any:
@@ -199,5 +199,5 @@ def _number_or_text(text: str) -> Any:
 def _pair(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not equals:
-        raise argparse.ArgumentTypeError(f"{text!r} is not COLUMN=VALUE")
+        raise argparse.ArgumentTypeError(f"{text!r} needs an = between a name and a value")
     return name, value

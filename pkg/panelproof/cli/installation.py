@@ -5,7 +5,7 @@ from argparse import Namespace
 from importlib.metadata import version
 
 from panelproof import __version__, extras
-from panelproof.cli.main import ERROR, Outcome
+from panelproof.cli.main import ERROR, Reply
 from panelproof.engines.r.location import PrivateR, own_r
 from panelproof.engines.r.provision import add_r_package, ensure_r
 from panelproof.errors import OptionError
@@ -13,7 +13,7 @@ from panelproof.errors import OptionError
 _LIBRARIES = ("numpy", "scipy", "pandas", "numba", "scikit-learn", "py-rattler")
 
 
-def setup(arguments: Namespace) -> Outcome:
+def setup(arguments: Namespace) -> Reply:
     if bool(arguments.r_package) != bool(arguments.repo):
         raise OptionError(
             "--r-package and --repo go together: give the package and a repository that has it."
@@ -27,10 +27,10 @@ def setup(arguments: Namespace) -> Outcome:
     if arguments.r_package:
         add_r_package(arguments.r_package, arguments.repo)
         text += f" It now has {arguments.r_package}."
-    return Outcome(text, {"r_home": str(launch.r_home), "added": arguments.r_package})
+    return Reply(text, {"r_home": str(launch.r_home), "added": arguments.r_package})
 
 
-def doctor(arguments: Namespace) -> Outcome:
+def doctor(arguments: Namespace) -> Reply:
     from panelproof.engines.r.doctor import examine_r
 
     r = examine_r()
@@ -50,4 +50,4 @@ def doctor(arguments: Namespace) -> Outcome:
         lines += [title, *(f"  {name:<18}{entry}" for name, entry in entries.items()), ""]
     lines += ["To fix:", *(f"  {problem}" for problem in r.problems)] if r.problems else ["Nothing to fix."]
     data = {"python": python, "r_home": r.home, "r": r.versions, "extras": installed, "problems": r.problems}
-    return Outcome("\n".join(lines), data, ERROR if r.problems else 0)
+    return Reply("\n".join(lines), data, ERROR if r.problems else 0)

@@ -1,7 +1,6 @@
-"""The entry point: runs a command, and turns its outcome into text or JSON and an exit status."""
+"""The entry point: runs a command, and turns its reply into text or JSON and an exit status."""
 
 import json
-import math
 import os
 import sys
 import warnings
@@ -15,7 +14,7 @@ from panelproof.errors import DisagreementWarning, PanelproofError, PanelproofWa
 ERROR, FAILED_CHECK, INTERRUPTED = 1, 3, 130
 
 
-class Outcome(NamedTuple):
+class Reply(NamedTuple):
     text: str
     data: dict[str, Any]  # what --json prints
     status: int = 0
@@ -34,28 +33,25 @@ def main(argv: Sequence[str] | None = None) -> int:
         warnings.simplefilter("always", PanelproofWarning)
         warnings.showwarning = show
         try:
-            if getattr(arguments, "engine", None) == "r":
+            if arguments.engine == "r":
                 _start_r_early()
             module, function = arguments.handler.split(":")
-            outcome = getattr(import_module(f"panelproof.cli.{module}"), function)(arguments)
+            reply = vars(import_module(f"panelproof.cli.{module}"))[function](arguments)
         except KeyboardInterrupt:
             print("Stopped.", file=sys.stderr)
             return INTERRUPTED
         except (PanelproofError, OSError) as error:
             print(f"error: {error}", file=sys.stderr)
-            outcome = Outcome("", {"error": str(error)}, ERROR)
-    shown = (
-        json.dumps(_plain(outcome.data | {"warnings": list(warned)}), indent=2)
-        if arguments.json
-        else outcome.text
-    )
+            reply = Reply("", {"error": str(error)}, ERROR)
+    shown = _as_json(reply.data | {"warnings": list(warned)}) if arguments.json else reply.text
     try:
         # A console that lacks a character, such as the ² of R², should not lose the results.
         encoding = sys.stdout.encoding or "utf-8"
-        print(shown.encode(encoding, "backslashreplace").decode(encoding), end="\n" * bool(shown), flush=True)
+        if shown:
+            print(shown.encode(encoding, "backslashreplace").decode(encoding), flush=True)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    return FAILED_CHECK if DisagreementWarning in warned.values() else outcome.status
+    return FAILED_CHECK if DisagreementWarning in warned.values() else reply.status
 
 
 def _start_r_early() -> None:
@@ -67,15 +63,8 @@ def _start_r_early() -> None:
         client.start()
 
 
-def _plain(value: Any) -> Any:
-    """Strict JSON: frames as lists of rows, and null for NaN and infinity."""
-    if hasattr(value, "columns"):
-        return _plain((value.reset_index() if any(value.index.names) else value).to_dict("records"))
-    if isinstance(value, dict):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    value = value.item() if hasattr(value, "item") else value
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    return value if value is None or isinstance(value, int | str) else str(value)
+def _as_json(data: dict[str, Any]) -> str:
+    # It imports pandas, which --help should not wait for.
+    from panelproof.records import plain
+
+    return json.dumps(plain(data), indent=2)

@@ -4,13 +4,13 @@ from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
 
-from panelproof.cli.main import ERROR, Outcome
+from panelproof.cli.main import ERROR, FAILED_CHECK, Reply
 from panelproof.study.output import Output
 from panelproof.study.plan import Study, read_study
-from panelproof.study.running import check_study, run_study
+from panelproof.study.running import prepare_study
 
 
-def run(arguments: Namespace) -> Outcome:
+def run(arguments: Namespace) -> Reply:
     path = Path(arguments.study)
     study = read_study(path)
     if arguments.budget:
@@ -18,20 +18,23 @@ def run(arguments: Namespace) -> Outcome:
             study, comparisons=tuple(each.with_options(budget=arguments.budget) for each in study.comparisons)
         )
     if arguments.check:
-        panel = check_study(study)
-        return Outcome(f"{path} is ready to run.\n{panel!r}", {"panel": repr(panel)})
+        panel, _ = prepare_study(study)
+        return Reply(f"{path} is ready to run.\n{panel!r}", {"panel": repr(panel)})
     return _run(study, Path(arguments.out or f"{path.stem}-results"))
 
 
-def demo(arguments: Namespace) -> Outcome:
+def demo(arguments: Namespace) -> Reply:
     study = read_study(Path(__file__).with_name("demo.toml"))
     fits = tuple(each.with_options(engine=arguments.engine) for each in study.fits)
     return _run(replace(study, fits=fits), Path(arguments.out))
 
 
-def _run(study: Study, folder: Path) -> Outcome:
-    output = Output(folder)
-    findings = run_study(study)
+def _run(study: Study, folder: Path) -> Reply:
+    output = Output(folder, study)
+    _, run_parts = prepare_study(study)
+    findings = run_parts()
     report = output.write(findings)
     text = f"{findings}\n\nReport: {report}\nTables: {report.parent / 'tables'}"
-    return Outcome(text, findings.as_data() | {"report": str(report)}, ERROR if findings.failures else 0)
+    status = ERROR if findings.failures else 0
+    data = findings.as_data() | {"report": str(report)}
+    return Reply(text, data, FAILED_CHECK if findings.alarms else status)

@@ -32,7 +32,7 @@ class Html:
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class Listing:
     """A frame, with its index unless that is a plain row count. Rows past `most` are counted, not shown."""
 
     frame: pd.DataFrame
@@ -52,7 +52,7 @@ class Picture:
 class Section:
     """A heading and its blocks.
 
-    A block is a string (a paragraph), a DataFrame or `Table`, a figure or `Picture`, `Preformatted`,
+    A block is a string (a paragraph), a DataFrame or `Listing`, a figure or `Picture`, `Preformatted`,
     `Html`, or another `Section`.
     """
 
@@ -93,8 +93,8 @@ def _view(block: Any) -> dict[str, Any]:
         case Section(title, blocks):
             return {"kind": "section", "title": title, "blocks": [_view(each) for each in blocks]}
         case pd.DataFrame():
-            return _view(Table(block))
-        case Table(frame, caption, most):
+            return _view(Listing(block))
+        case Listing(frame, caption, most):
             return {
                 "kind": "table",
                 "caption": caption,

@@ -1,5 +1,6 @@
 """What a study found: as text, as data, as tables and as a page."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -7,9 +8,10 @@ import pandas as pd
 
 import panelproof as pp
 from panelproof.data.panel import Panel
-from panelproof.report.page import Html, Page, Picture, Preformatted, Section, Table
-from panelproof.results.wald import Test
-from panelproof.study.records import describe_bootstraps, describe_fit
+from panelproof.formula.model import INTERCEPT
+from panelproof.report.page import Html, Listing, Page, Picture, Preformatted, Section
+from panelproof.results.cautions import Caution
+from panelproof.results.estimates import Estimates
 
 _TITLES = {
     "bootstrap": "Wild cluster bootstrap",
@@ -25,83 +27,113 @@ _TITLES = {
 
 @dataclass
 class Part:
-    """One [[fit]] or [[compare]]. Its first result is the fit or the board, and the rest follow from it."""
+    """One [[fit]] or [[compare]]: its result, unless that failed, and what followed from it."""
 
     name: str
-    is_fit: bool
-    results: dict[str, Any] = field(default_factory=dict)
+    result: Any = None
+    follow_ups: dict[str, Any] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
-    failures: list[str] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)  # errors, each of which left a result out
+    alarms: list[str] = field(default_factory=list)  # why results that are here must not be used
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        found: dict[str, pd.DataFrame] = {}
-        for what, result in self.results.items():
-            if what == "comparison":
-                found |= {"scores": result.scores, "predictions": result.predictions}
-            else:
-                found[what] = _as_table(result)
-        return found
+        """Empty without a result, as are `_data` and `_blocks`."""
+        return {}
+
+    def _data(self) -> dict[str, Any]:
+        return {}
+
+    def _blocks(self) -> list[Any]:
+        return []
 
     def as_data(self) -> dict[str, Any]:
-        tables = {what: table for what, table in self.tables().items() if what not in ("fit", "predictions")}
-        data = {"name": self.name, **tables, "warnings": self.warnings, "failures": self.failures}
-        if "bootstrap" in self.results:
-            data["bootstrap"] = describe_bootstraps(self.results["bootstrap"])
-        return data | (describe_fit(self.results["fit"]) if "fit" in self.results else {})
+        return {"name": self.name, **self._data(), "warnings": self.warnings, "failures": self.failures}
 
     def section(self) -> Section:
-        blocks: list[Any] = [*self.failures, *(f"Warning: {warning}" for warning in self.warnings)]
-        for what, result in self.results.items():
-            if what == "comparison":
-                blocks += result.sections()
-            elif what == "fit":
-                blocks.append(Preformatted(repr(result)))
-                if hasattr(result, "verification") and result.verification.checks:
-                    checks = result.verification.table
-                    blocks.append(
-                        Table(checks, "What the second engine checked, and how far apart the two were")
-                    )
-            else:
-                shown = Preformatted(repr(result)) if hasattr(result, "summary") else _as_table(result)
-                plots = [] if isinstance(result, pd.DataFrame) else _plots(result)
-                blocks.append(Section(_TITLES.get(what, what[0].upper() + what[1:]), [shown, *plots]))
-        described = [
-            self.results[what] for what in ("fit", "bootstrap", "comparison") if what in self.results
-        ]
-        if described:
-            blocks.append(Section("Methods", pp.methods(described).split("\n\n")))
-        return Section(self.name, blocks)
+        warnings = [f"Warning: {warning}" for warning in self.warnings]
+        return Section(self.name, [*self.failures, *warnings, *self._blocks()])
 
     def __str__(self) -> str:
-        shown = [
-            f"{_TITLES[what]}\n{result.to_string(float_format='{:.4g}'.format)}"
-            if isinstance(result, pd.DataFrame)
-            else repr(result)
-            for what, result in self.results.items()
-        ]
+        shown = [] if self.result is None else [repr(self.result)]
+        for what, result in self.follow_ups.items():
+            if isinstance(result, pd.DataFrame):
+                shown.append(f"{_title(what)}\n{result.to_string(float_format='{:.4g}'.format)}")
+            else:
+                shown.append(repr(result))
         return "\n\n".join([f"== {self.name} ==", *shown, *self.failures])
 
 
-def _as_table(result: Any) -> pd.DataFrame:
-    if isinstance(result, pd.DataFrame):
-        return result
-    if isinstance(result, Test):
-        return pd.DataFrame(
-            [
-                {
-                    name: getattr(result, name)
-                    for name in ("statistic", "df_numerator", "df_denominator", "p_value")
-                }
-            ]
-        )
-    if hasattr(result, "tidy"):
-        return result.tidy()
-    return result.importance if hasattr(result, "importance") else result.table
+@dataclass
+class FitPart(Part):
+    """Each follow-up is a frame or is `Summarised`."""
+
+    result: Estimates | None = None
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        if self.result is None:
+            return {}
+        tables = {"fit": _with_cautions(self.result.as_table(), self.result.cautions)}
+        failed = [caution.text for caution in self.result.cautions if caution.is_failure]
+        for what, result in self.follow_ups.items():
+            table = result if isinstance(result, pd.DataFrame) else result.as_table()
+            tables[what] = table.assign(cautions=" ".join(failed)) if failed else table
+        return tables
+
+    def _data(self) -> dict[str, Any]:
+        if self.result is None:
+            return {}
+        return self.result.as_data() | {
+            what: result if isinstance(result, pd.DataFrame) else result.as_data()
+            for what, result in self.follow_ups.items()
+        }
+
+    def _blocks(self) -> list[Any]:
+        if self.result is None:
+            return []
+        blocks = [Preformatted(repr(self.result)), *self.result.figures()]
+        if self.result.verification.checks:
+            caption = "What the second engine checked, and how far apart the two were"
+            blocks.append(Listing(self.result.verification.table, caption))
+        for what, result in self.follow_ups.items():
+            is_frame = isinstance(result, pd.DataFrame)
+            shown = [result] if is_frame else [Preformatted(repr(result)), *result.figures()]
+            blocks.append(Section(_title(what), shown))
+        return [*blocks, _methods([self.result, self.follow_ups.get("bootstrap")])]
 
 
-def _plots(result: Any) -> list[Any]:
-    is_p_value_alone = hasattr(result, "conf_int") and result.tidy()["conf_low"].isna().all()
-    return [result.plot()] if hasattr(result, "plot") and not is_p_value_alone else []
+class ComparisonPart(Part):
+    """Its result is a board, and its follow-ups are explanations."""
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return {} if self.result is None else {**self._data(), "predictions": self.result.predictions}
+
+    def _data(self) -> dict[str, Any]:
+        if self.result is None:
+            return {}
+        return {"scores": self.result.scores} | {
+            what: each.importance for what, each in self.follow_ups.items()
+        }
+
+    def _blocks(self) -> list[Any]:
+        if self.result is None:
+            return []
+        explained = [
+            Section(_title(what), [each.importance, each.plot()]) for what, each in self.follow_ups.items()
+        ]
+        return [*self.result.sections(), *explained, _methods([self.result])]
+
+
+def _title(what: str) -> str:
+    return _TITLES.get(what, what[0].upper() + what[1:])
+
+
+def _methods(results: Iterable[Any]) -> Section:
+    return Section("Methods", pp.methods([each for each in results if each is not None]).split("\n\n"))
+
+
+def _with_cautions(table: pd.DataFrame, cautions: Sequence[Caution]) -> pd.DataFrame:
+    about_each = [filter(None, (caution.about([term]) for caution in cautions)) for term in table["term"]]
+    return table.assign(cautions=[" ".join(caution.text for caution in found) for found in about_each])
 
 
 @dataclass(frozen=True)
@@ -109,45 +141,47 @@ class Findings:
     title: str
     about: str
     panel: Panel
-    parts: list[Part]
+    fits: list[FitPart]
+    comparisons: list[ComparisonPart]
+
+    @property
+    def parts(self) -> list[Part]:
+        return [*self.fits, *self.comparisons]
 
     @property
     def failures(self) -> list[str]:
         return [f"{part.name}: {failure}" for part in self.parts for failure in part.failures]
 
+    @property
+    def alarms(self) -> list[str]:
+        return [f"{part.name}: {alarm}" for part in self.parts for alarm in part.alarms]
+
     def as_data(self) -> dict[str, Any]:
         return {
             "title": self.title,
             "panel": repr(self.panel),
-            "fits": [part.as_data() for part in self.parts if part.is_fit],
-            "comparisons": [part.as_data() for part in self.parts if not part.is_fit],
+            "fits": [part.as_data() for part in self.fits],
+            "comparisons": [part.as_data() for part in self.comparisons],
         }
 
     def page(self) -> Page:
-        description = self.panel.describe()
-        data = [
-            description.headline,
-            *description.notes,
-            description.variables,
-            Picture(self.panel.plot_coverage()),
-        ]
+        description, coverage = self.panel.describe(), Picture(self.panel.plot_coverage())
+        data = [description.headline, *description.notes, description.variables, coverage]
         sections = [*self._overview(), *(part.section() for part in self.parts), Section("Data", data)]
-        alarms = [f"{p.name}: {warning}" for p in self.parts for warning in p.warnings if "FAILED" in warning]
-        return Page(self.title, sections, [*filter(None, self.about.split("\n\n")), *alarms, *self.failures])
+        lead = [*filter(None, self.about.split("\n\n")), *self.alarms, *self.failures]
+        return Page(self.title, sections, lead)
 
     def _overview(self) -> list[Section]:
-        fitted = [part for part in self.parts if "fit" in part.results]
+        fitted = {part.name: part.result for part in self.fits if part.result is not None}
         if not fitted:
             return []
-        fits, names = [part.results["fit"] for part in fitted], [part.name for part in fitted]
-        table = pp.table(fits, names=names, bootstraps=[part.results.get("bootstrap") for part in fitted])
-        has_slopes = any(name != "(Intercept)" for fit in fits for name in fit.coef.index)
-        plots = (
-            [Picture(pp.coefplot(fits, names=names), "Estimates with 95% intervals.")] if has_slopes else []
-        )
-        return [Section("Estimates", [Html(table.to_html()), *plots])]
+        fits, names = list(fitted.values()), list(fitted)
+        bootstraps = [part.follow_ups.get("bootstrap") for part in self.fits if part.name in fitted]
+        blocks: list[Any] = [Html(pp.table(fits, names=names, bootstraps=bootstraps).to_html())]
+        if any(name != INTERCEPT for fit in fits for name in fit.coef.index):
+            blocks.append(Picture(pp.coefplot(fits, names=names), "Estimates with 95% intervals."))
+        return [Section("Estimates", blocks)]
 
     def __str__(self) -> str:
-        return "\n\n".join(
-            [self.title, "\n".join([repr(self.panel), *self.panel.notes]), *map(str, self.parts)]
-        )
+        panel = "\n".join([repr(self.panel), *self.panel.notes])
+        return "\n\n".join([self.title, panel, *map(str, self.parts)])

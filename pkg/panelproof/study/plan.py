@@ -3,31 +3,24 @@
 A table's keys are the arguments of the function that it calls, so that the two cannot drift apart.
 """
 
-import contextlib
-import inspect
 import os
 import tomllib
-import types
-import typing
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from inspect import Parameter
+from operator import methodcaller
 from pathlib import Path
 from typing import Any
 
 import panelproof as pp
-from panelproof.errors import LimitError, OptionError, PanelproofError, check_choice, did_you_mean
+from panelproof import extras
+from panelproof.errors import LimitError, OptionError, check_choice, did_you_mean
+from panelproof.registry import DEFAULT_ESTIMATOR, find_estimator
+from panelproof.study.options import check_bootstrap, check_keys, keys_of, located
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 8
-ESTIMATORS = ("feols", "fepois", "lsdv", "gee", "glmm", "bayes")
-DIAGNOSTICS = ("wald", "r2_ladder", "vif", "lag_check", "mundlak", "influence", "rank_terms")
-SPLITS = {
-    "time": "TimeSplit",
-    "rolling": "RollingSplit",
-    "unit": "UnitSplit",
-    "random": "RandomSplit",
-    "unit_time": "UnitTimeSplit",
-}
 
 _Texts = Sequence[str]
 _PREPARATION = {
@@ -63,16 +56,6 @@ class Study:
     joins: tuple[Step, ...]
     fits: tuple[Step, ...]
     comparisons: tuple[Step, ...]
-
-
-@contextlib.contextmanager
-def located(place: str) -> Iterator[None]:
-    """Say in which part of the study file an error arose."""
-    try:
-        yield
-    except PanelproofError as error:
-        error.args = (f"In {place}: {error}",)
-        raise
 
 
 def read_study(path: Path) -> Study:
@@ -143,44 +126,14 @@ def _split(
     given: Sequence[str] = (),
 ) -> Step:
     """Sort a table's keys into the study's own and the function's. `given` arguments come from elsewhere."""
-    parameters = dict(inspect.signature(function).parameters) if function else {}
-    parameters = {name: each for name, each in parameters.items() if name not in (*given, *own)}
-    kinds = {name: each.annotation for name, each in parameters.items()} | dict(own)
+    keys = keys_of(function, but=given) if function else {}
+    for name, kind in own.items():
+        keys[name] = Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=kind)
     with located(place):
-        for key, value in table.items():
-            if key not in kinds:
-                raise OptionError(f"there is no key {key!r}. {did_you_mean(key, kinds)}")
-            if not _fits_kind(value, kinds[key]):
-                raise OptionError(f"{key} = {value!r} must be {_in_words(kinds[key])}.")
-        if absent := [
-            name for name, each in parameters.items() if each.default is each.empty and name not in table
-        ]:
-            raise OptionError(f"the key {absent[0]!r} is missing.")
+        check_keys(table, keys)
     return Step(
         place, {k: v for k, v in table.items() if k in own}, {k: v for k, v in table.items() if k not in own}
     )
-
-
-def _fits_kind(value: Any, kind: Any) -> bool:
-    origin, inner = typing.get_origin(kind), typing.get_args(kind)
-    if origin in (types.UnionType, typing.Union):
-        return any(_fits_kind(value, each) for each in inner)
-    if origin is Sequence:
-        return isinstance(value, list) and all(_fits_kind(item, inner[0]) for item in value)
-    if origin is Mapping:
-        return isinstance(value, dict) and all(_fits_kind(item, inner[1]) for item in value.values())
-    if kind in (int, float):
-        return type(value) in (int, kind)
-    kind = origin or kind
-    return isinstance(value, kind) if isinstance(kind, type) and kind is not Any else True
-
-
-def _in_words(kind: Any) -> str:
-    origin = typing.get_origin(kind)
-    if origin in (types.UnionType, typing.Union):
-        return " or ".join(dict.fromkeys(filter(None, map(_in_words, typing.get_args(kind)))))
-    words = {str: "text in quotes", int: "a whole number", float: "a number", bool: "true or false"}
-    return (words | {Sequence: "a list", Mapping: "a table", dict: "a table"}).get(origin or kind, "")
 
 
 def _source(place: str, table: dict[str, Any], folder: Path, own: Mapping[str, Any]) -> Step:
@@ -199,25 +152,26 @@ def _source(place: str, table: dict[str, Any], folder: Path, own: Mapping[str, A
 
 def _fit(place: str, table: dict[str, Any]) -> Step:
     with located(place):
-        estimator = check_choice("estimator", table.get("estimator", "feols"), ESTIMATORS)
+        estimator = find_estimator(table.get("estimator", DEFAULT_ESTIMATOR))
     own = {"name": str, "estimator": str, "keep": str, "bootstrap": bool | dict, "diagnostics": _Texts}
-    step = _split(place, table, own, getattr(pp, estimator), ("data", "panel"))
+    step = _split(place, table, own, estimator.load(), ("data", "panel"))
     bootstrap = table.get("bootstrap", False)
-    if isinstance(bootstrap, dict):
-        bootstrap = _split(
-            f"the bootstrap of {place}", bootstrap, {"variant": str | int}, pp.wild_bootstrap, ("fit",)
-        )
-        bootstrap = bootstrap.options | bootstrap.own
+    bootstrap = {} if bootstrap is True else bootstrap
+    if bootstrap is not False:
+        _split(f"the bootstrap of {place}", bootstrap, {"variant": str | int}, pp.wild_bootstrap, ("fit",))
+    diagnostics = [name.casefold() for name in table.get("diagnostics", [])]
     with located(place):
-        diagnostics = [
-            check_choice("diagnostics", name, DIAGNOSTICS) for name in table.get("diagnostics", [])
-        ]
-    step.own.update(
-        name=table.get("name", f"Fit {place.split()[-1]}"),
-        estimator=estimator,
-        bootstrap={} if bootstrap is True else None if bootstrap is False else bootstrap,
-        diagnostics=diagnostics,
-    )
+        if bootstrap is not False:
+            check_bootstrap(estimator, table["formula"], bootstrap)
+        for name in diagnostics:
+            if name not in estimator.diagnostics:
+                hint = did_you_mean(name, estimator.diagnostics)
+                raise OptionError(f"{estimator.name} has no diagnostic {name!r}. {hint}")
+    follow_ups: dict[str, Callable[[Any], Any]] = {name: methodcaller(name) for name in diagnostics}
+    if bootstrap is not False:
+        follow_ups = {"bootstrap": partial(pp.wild_bootstrap, **bootstrap), **follow_ups}
+    step.own.setdefault("name", f"Fit {place.split()[-1]}")
+    step.own.update(estimator=estimator, follow_ups=follow_ups)
     return step
 
 
@@ -228,12 +182,30 @@ def _comparison(place: str, table: dict[str, Any]) -> Step:
         raise OptionError(
             f'In {place}: give a split, such as split = {{ kind = "time", last_train = 2017 }}.'
         )
+    kinds: dict[str, Callable[..., Any]] = {
+        "time": pp.TimeSplit,
+        "rolling": pp.RollingSplit,
+        "unit": pp.UnitSplit,
+        "random": pp.RandomSplit,
+        "unit_time": pp.UnitTimeSplit,
+    }
     splits = []
     for _, described in _tables("split", table["split"]):
         with located(f"a split of {place}"):
-            kind = getattr(pp, SPLITS[check_choice("kind", described.get("kind"), SPLITS)])
+            kind = kinds[check_choice("kind", described.get("kind"), kinds)]
         options = _split(f"a split of {place}", described, {"kind": str}, kind).options
         with located(f"a split of {place}"):
             splits.append(kind(**options))
+    models = table.get("models", keys_of(pp.compare)["models"].default)
+    with located(place):
+        for name in table.get("explain", []):
+            extras.require("explain", "explain")
+            if name not in models:
+                raise OptionError(
+                    f"explain names {name!r}, which is not in models. {did_you_mean(name, models)}"
+                )
+    step.own["follow_ups"] = {
+        f"explanation of {name}": methodcaller("explain", name) for name in table.get("explain", [])
+    }
     step.own.setdefault("name", f"Comparison {place.split()[-1]}")
     return step.with_options(split=splits, **({"models": table["models"]} if "models" in table else {}))

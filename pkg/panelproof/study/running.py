@@ -1,28 +1,32 @@
-"""Checking a study against its data, and running it."""
+"""Preparing a study against its data, and running it."""
 
-import inspect
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 import panelproof as pp
-from panelproof import extras
 from panelproof.data.panel import Panel
 from panelproof.engines.python.expressions import Evaluator
-from panelproof.errors import OptionError, PanelproofError, PanelproofWarning, counted, did_you_mean
+from panelproof.errors import (
+    DisagreementWarning,
+    OptionError,
+    PanelproofError,
+    PanelproofWarning,
+    counted,
+    did_you_mean,
+)
 from panelproof.formula.binding import bind
 from panelproof.formula.parser import parse
-from panelproof.formula.spec import Spec, Terms, parse_formula
-from panelproof.inference.bootstrap import check_options
-from panelproof.progress import progress_bar, rehearse
-from panelproof.study.findings import Findings, Part
-from panelproof.study.plan import Step, Study, located
-
-_SERVED_BY = {"wald": ("feols", "fepois", "lsdv", "gee", "glmm"), "rank_terms": ("gee", "glmm")}
-_SERVED_BY |= dict.fromkeys(("lag_check", "influence"), ("feols", "fepois", "lsdv"))
+from panelproof.formula.spec import Spec, Terms
+from panelproof.preparing import Prepared, prepare
+from panelproof.progress import progress_bar
+from panelproof.study.findings import ComparisonPart, Findings, FitPart, Part
+from panelproof.study.options import located
+from panelproof.study.plan import Step, Study
 
 
 def _evaluate(panel: Panel, text: str) -> np.ndarray:
@@ -73,101 +77,80 @@ def load_data(study: Study) -> Panel:
     return panel
 
 
-def _fit(panel: Panel, step: Step) -> Any:
-    options = dict(step.options)
-    return getattr(pp, step.own["estimator"])(options.pop("formula"), _kept(panel, step), **options)
-
-
-def _compare(panel: Panel, step: Step) -> Any:
-    return pp.compare(_kept(panel, step), **step.options)
-
-
-def check_study(study: Study) -> Panel:
-    """Load the data, and put every call through its own checks without computing anything."""
+def prepare_study(study: Study) -> tuple[Panel, Prepared[Findings]]:
+    """Load the data and check every part. Nothing is computed until the second of these is called."""
     panel = load_data(study)
-    with warnings.catch_warnings():
-        # The real run gives them.
-        warnings.simplefilter("ignore", PanelproofWarning)
-        for step in study.fits:
-            with located(step.place):
-                rehearse(partial(_fit, panel, step))
-                _check_follow_ups(step)
-        for step in study.comparisons:
-            with located(step.place):
-                rehearse(partial(_compare, panel, step))
-                models = step.options.get(
-                    "models", inspect.signature(pp.compare).parameters["models"].default
-                )
-                for name in step.own.get("explain", []):
-                    extras.require("explain", "explain")
-                    if name not in models:
-                        raise OptionError(
-                            f"explain names {name!r}, which is not in models. {did_you_mean(name, models)}"
-                        )
-    return panel
+    fits = [FitPart(step.name) for step in study.fits]
+    comparisons = [ComparisonPart(step.name) for step in study.comparisons]
+    jobs = []
+    for step, fit in zip(study.fits, fits, strict=True):
+        options = dict(step.options)
+        with located(step.place), _noting_warnings(fit):
+            call = prepare(
+                step.own["estimator"].load(), options.pop("formula"), _kept(panel, step), **options
+            )
+        jobs.append(partial(_run_fit, fit, call, step))
+    for step, comparison in zip(study.comparisons, comparisons, strict=True):
+        with located(step.place), _noting_warnings(comparison):
+            call = prepare(pp.compare, _kept(panel, step), **step.options)
+        jobs.append(partial(_run_comparison, comparison, call, step))
+
+    def run() -> Findings:
+        with progress_bar(study.title, len(jobs), " parts") as bar:
+            while jobs:
+                # Letting go of a finished job frees its prepared data.
+                jobs.pop(0)()
+                bar.update()
+        return Findings(study.title, study.about, panel, fits, comparisons)
+
+    return panel, run
 
 
-def _check_follow_ups(step: Step) -> None:
-    estimator = step.own["estimator"]
-    for name in step.own["diagnostics"]:
-        if estimator not in _SERVED_BY.get(name, ("feols",)):
-            raise OptionError(f"{estimator} has no diagnostic {name!r}.")
-    if step.own["bootstrap"] is not None:
-        if estimator not in ("feols", "lsdv") or parse_formula(step.options["formula"]).endogenous:
-            raise OptionError("the bootstrap is for feols and lsdv without instruments.")
-        defaults = inspect.signature(pp.wild_bootstrap).parameters
-        names = inspect.signature(check_options).parameters
-        check_options(**{name: step.own["bootstrap"].get(name, defaults[name].default) for name in names})
-
-
-def run_study(study: Study) -> Findings:
-    """A part that fails is reported as failed, and the others' results are kept."""
-    panel = check_study(study)
-    steps = [(step, _fit_part) for step in study.fits] + [
-        (step, _comparison_part) for step in study.comparisons
-    ]
-    parts = []
-    with progress_bar(study.title, len(steps), " parts") as bar:
-        for step, run in steps:
-            part = Part(step.name, is_fit=run is _fit_part)
-            run(panel, step, part)
-            parts.append(part)
-            bar.update()
-    return Findings(study.title, study.about, panel, parts)
-
-
-def _attempt(part: Part, what: str, call: Callable[[], Any]) -> Any:
-    result = None
+@contextmanager
+def _noting_warnings(part: Part) -> Iterator[None]:
+    """Our warnings go in the part's report, and every warning is then given as usual."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", PanelproofWarning)
-        try:
-            result = part.results[what] = call()
-            # A summary may ask the engines for more, and what they warn of belongs in the report too.
-            repr(result)
-        except PanelproofError as error:
-            part.failures.append(f"{what} failed: {error}")
+        yield
     for warning in caught:
         warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)
         if issubclass(warning.category, PanelproofWarning) and str(warning.message) not in part.warnings:
             part.warnings.append(str(warning.message))
+            if issubclass(warning.category, DisagreementWarning):
+                part.alarms.append(str(warning.message))
+
+
+def _attempt(part: Part, what: str, call: Callable[[], Any]) -> Any:
+    """A call that fails is reported as failed, and the others' results are kept."""
+    with _noting_warnings(part):
+        try:
+            result = call()
+            # A summary may ask the engines for more, and what they warn of belongs in the report too.
+            repr(result)
+        except PanelproofError as error:
+            part.failures.append(f"{what} failed: {error}")
+            return None
     return result
 
 
-def _fit_part(panel: Panel, step: Step, part: Part) -> None:
-    fit = _attempt(part, "fit", partial(_fit, panel, step))
-    if fit is None:
-        return
-    if step.own["bootstrap"] is not None:
-        _attempt(part, "bootstrap", partial(pp.wild_bootstrap, fit, **step.own["bootstrap"]))
-    for name in step.own["diagnostics"]:
-        _attempt(part, name, getattr(fit, name))
+def _follow_up(part: Part, step: Step) -> None:
+    for what, follow_up in step.own["follow_ups"].items():
+        if (found := _attempt(part, what, partial(follow_up, part.result))) is not None:
+            part.follow_ups[what] = found
 
 
-def _comparison_part(panel: Panel, step: Step, part: Part) -> None:
-    board = _attempt(part, "comparison", partial(_compare, panel, step))
-    if board is None:
-        return
-    failed = board.scores[board.scores["status"] == "failed"]
-    part.failures += [f"{row.model} failed: {row.note}" for row in failed.itertuples()]
-    for name in step.own.get("explain", []):
-        _attempt(part, f"explanation of {name}", partial(board.explain, name))
+def _run_fit(part: Part, call: Prepared[Any], step: Step) -> None:
+    part.result = _attempt(part, "fit", call)
+    if part.result is not None:
+        failed = [caution.text for caution in part.result.cautions if caution.is_failure]
+        # A disagreement is both a caution and a warning, and is listed once.
+        part.alarms = failed or part.alarms
+        _follow_up(part, step)
+
+
+def _run_comparison(part: Part, call: Prepared[Any], step: Step) -> None:
+    part.result = _attempt(part, "comparison", call)
+    if part.result is not None:
+        failed = part.result.scores.query("status == 'failed'")
+        part.failures += [f"{row.model} failed: {row.note}" for row in failed.itertuples()]
+        _follow_up(part, step)

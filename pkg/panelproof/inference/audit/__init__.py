@@ -1,20 +1,20 @@
 """Checking a fit that was made elsewhere."""
 
+import inspect
 from typing import Any
 
 from panelproof.errors import EstimationError, OptionError, check_choice, listing
 from panelproof.formula.binding import Clusters
 from panelproof.inference.audit import from_linearmodels, from_pyfixest, from_statsmodels
-from panelproof.inference.audit.arrays import unsupported
+from panelproof.inference.audit.arrays import unsupported, unsupported_version
 from panelproof.inference.audit.linear import Engine
 from panelproof.inference.audit.typed import Typed, audit_typed
 from panelproof.inference.audit.verdict import Audit, without_estimate
 from panelproof.inference.checking import check_engine
-from panelproof.inference.linear import feols, fepois
+from panelproof.registry import DEFAULT_ESTIMATOR, ESTIMATORS, names_where
 from panelproof.results.fit import Fit
 
 _PACKAGES = {"statsmodels": from_statsmodels, "linearmodels": from_linearmodels, "pyfixest": from_pyfixest}
-_ESTIMATORS: dict[str, Any] = {"feols": feols, "fepois": fepois}
 
 
 def audit(
@@ -53,7 +53,8 @@ def audit(
         nobs: The number of observations, if known.
         decimals: The decimals that the numbers had in print, for those given as floats.
         convention: The one program to hold typed-in numbers to, such as "xtreg" or "reghdfe".
-        estimator: "feols", the default, or "fepois".
+        estimator: The name of the one that fits the formula, "feols" by default. For options other than
+            those below, fit the model first and give the fit.
         cluster: As in `feols`, as are `weights`, `vcov` and `lag`.
         engine: "r" or "python": which makes the refit.
         verify: Whether the other engine checks the refit.
@@ -62,20 +63,25 @@ def audit(
     fitting = {"cluster": cluster, "weights": weights, "vcov": vcov, "lag": lag}
     modelling = {"formula": formula, "data": data, "estimator": estimator, **fitting}
     typed = {"coef": coef, "se": se, "p": p, "nobs": nobs, "decimals": decimals, "convention": convention}
+    audited = names_where(lambda each: each.audit)
     if result is None or isinstance(result, str):
         if (result is None) == (formula is None) or data is None or coef is None or se is None:
             raise OptionError("Give a result to audit, or typed-in coef= and se= with one formula and data=.")
-        fitter = _ESTIMATORS[check_choice("estimator", estimator or "feols", _ESTIMATORS)]
+        name = check_choice("estimator", estimator or DEFAULT_ESTIMATOR, audited)
+        fitter = ESTIMATORS[name].load()
+        fitting = {option: value for option, value in fitting.items() if value is not None}
+        if unknown := [option for option in fitting if option not in inspect.signature(fitter).parameters]:
+            raise OptionError(f"{name} takes no {unknown[0]}=. Leave it out, or choose another estimator.")
         try:
             result = fitter(result or formula, data, **fitting, engine=engine, verify=verify)
         except EstimationError as error:
             return without_estimate("the typed-in numbers", str(error))
     elif isinstance(result, Fit):
         _refuse_unused(modelling)
-        if coef is None or se is None or result.estimator == "bayes":
+        if coef is None or se is None or result.estimator not in audited:
             raise OptionError(
                 "A panelproof fit has its own .verification. To hold typed-in numbers against "
-                "one that is not a posterior, give coef= and se=."
+                f"a fit by {listing(audited)}, give coef= and se=."
             )
     else:
         package = type(result).__module__.partition(".")[0]
@@ -86,6 +92,11 @@ def audit(
             return _PACKAGES[package].audit_result(result, Engine(engine, verify))
         except EstimationError as error:
             return without_estimate(f"a {package} result", str(error))
+        except AttributeError as error:
+            # These packages keep their arrays and settings in private attributes, which any release may rename.
+            if type(error.obj).__module__.partition(".")[0] != package:
+                raise
+            raise unsupported_version(package, str(error.name)) from error
     return audit_typed(result, (coef, se, p), nobs, decimals, convention)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,13 @@ def unsupported(what: str) -> UnsupportedError:
     return UnsupportedError(
         f"audit cannot refit {what}. It takes statsmodels' OLS, WLS, GEE and MixedLM; linearmodels' panel "
         "models and IV2SLS; pyfixest's feols and fepois; or typed-in coef= and se= with formula= and data=."
+    )
+
+
+def unsupported_version(package: str, absent: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"This result of {package} {version(package)} has no {absent}, so this version is not supported. "
+        "Upgrade panelproof, or audit its numbers as typed-in coef= and se= with formula= and data=."
     )
 
 

@@ -13,6 +13,7 @@ from panelproof.inference.audit.regressions import Regression, audit_regression
 from panelproof.inference.audit.verdict import Audit
 
 _TRANSFORMED = ("RandomEffects", "BetweenOLS", "FirstDifferenceOLS")
+_RESULTS = ("PanelResults", "PanelEffectsResults", "RandomEffectsResults", "IVResults", "OLSResults")
 _KINDS = {
     "HomoskedasticCovariance": "iid",
     "HeteroskedasticCovariance": "HC1",
@@ -22,11 +23,11 @@ _KINDS = {
 
 
 def audit_result(result: Any, engine: Engine) -> Audit:
-    name = type(getattr(result, "model", result)).__name__
-    if not hasattr(result, "params") or name not in ("IV2SLS", "PanelOLS", "PooledOLS", *_TRANSFORMED):
-        raise unsupported(
-            f"linearmodels' {name}" + ("" if hasattr(result, "params") else " before it is fitted")
-        )
+    if type(result).__name__ not in _RESULTS:
+        raise unsupported(f"linearmodels' {type(result).__name__}, which is not fitted or is of another kind")
+    name = type(result.model).__name__
+    if name not in ("IV2SLS", "PanelOLS", "PooledOLS", *_TRANSFORMED):
+        raise unsupported(f"linearmodels' {name}")
     values = (result.params, result.std_errors, result.pvalues)
     claim = claim_of(f"linearmodels {name}", result.params.index, values, result.nobs)
     return audit_regression(claim, *(_two_stage if name == "IV2SLS" else _panel)(result), engine)
@@ -106,7 +107,7 @@ def _panel(result: Any) -> tuple[Regression, Recipe]:
         problem.lag = int(covariance._bw)
     counts_effects = bool(covariance._extra_df)
     counts = ("every level", "columns") if covariance._debiased else ("effects", "zero")
-    group_debias = getattr(covariance, "_group_debias", False)
+    group_debias = problem.kind == "CR1" and covariance._group_debias
     return problem, Recipe(
         "linearmodels",
         counted=counts[not counts_effects],

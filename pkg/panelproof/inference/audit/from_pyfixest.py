@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from panelproof.inference.audit.arrays import ranks, unsupported
+from panelproof.inference.audit.arrays import ranks, unsupported, unsupported_version
 from panelproof.inference.audit.claims import EXACT, claim_of
 from panelproof.inference.audit.linear import Engine
 from panelproof.inference.audit.recipes import Recipe
@@ -92,6 +92,8 @@ def _mistaken_for_clusters(result: Any) -> tuple[int, ...]:
 
 
 def _recipe(ssc: dict[str, Any], kind: str, poisson: bool) -> Recipe:
+    if absent := sorted({"k_fixef", "k_adj", "G_adj", "G_df"} - ssc.keys()):
+        raise unsupported_version("pyfixest", f"setting {absent[0]}")
     count, is_grouped = _COUNTS[ssc["k_fixef"]], kind in ("CR1", "CR3", "NW", "DK")
     recipe = Recipe(
         "pyfixest", test="normal" if poisson else "clusters" if is_grouped else "residual", residual=count

@@ -1,5 +1,6 @@
 """statsmodels' results, as arrays and the conventions that their settings declare."""
 
+import inspect
 from typing import Any
 
 import numpy as np
@@ -13,17 +14,23 @@ from panelproof.inference.audit.recipes import Recipe
 from panelproof.inference.audit.regressions import Regression, audit_regression
 from panelproof.inference.audit.verdict import Audit
 
+_RESULTS = ("RegressionResults", "OLSResults", "GEEResults", "MixedLMResults")
+
 
 def audit_result(result: Any, engine: Engine) -> Audit:
-    model = getattr(result, "model", None)
+    if type(result).__name__.removesuffix("Wrapper") not in _RESULTS:
+        raise unsupported(f"a {type(result).__name__}, which is not fitted or is of another kind")
+    model = result.model
     audits = {"OLS": _least_squares, "WLS": _least_squares, "GEE": audit_gee, "MixedLM": audit_mixed}
-    if type(model).__name__ not in audits or not hasattr(result, "bse"):
-        raise unsupported(
-            f"a {type(result).__name__}" + (f" of {type(model).__name__}" if model else " that is not fitted")
-        )
-    if model.exog is None:  # type: ignore[union-attr]
+    if type(model).__name__ not in audits:
+        raise unsupported(f"a {type(result).__name__} of {type(model).__name__}")
+    if model.exog is None:
         raise unsupported("a result whose data were removed")
     return audits[type(model).__name__](result, engine)
+
+
+def _is_bartlett(kernel: Any) -> bool:
+    return inspect.isfunction(kernel) and kernel.__name__ == "weights_bartlett"
 
 
 def _least_squares(result: Any, engine: Engine) -> Audit:
@@ -47,7 +54,7 @@ def _least_squares(result: Any, engine: Engine) -> Audit:
             recipe = recipe._replace(counted="columns", less=1, groups="each")
         if result.use_t and options["adjust_df"]:
             recipe = recipe._replace(test="clusters")
-    elif problem.kind == "NW" and getattr(options["weights_func"], "__name__", "") == "weights_bartlett":
+    elif problem.kind == "NW" and _is_bartlett(options["weights_func"]):
         rows = np.arange(len(model.exog))
         problem.calendar, problem.lag = (0 * rows, rows), options["maxlags"]
         problem.notes = ("This kernel takes the rows as one time series, in their order.",)

@@ -40,7 +40,7 @@ class Refit:
 
     def __init__(self, fit: LinearFit, terms: Sequence[str], centred: bool = False) -> None:
         self.fit, self.terms, self.centred = fit, list(terms), centred and bool(fit.model.fixed_effects)
-        self.kind, self.poisson = fit.request.kind, fit.estimator == "fepois"
+        self.kind, self.poisson = fit.request.kind, fit.family == "poisson"
         self.start = recipe_of(fit.request.ssc, self.kind, self.poisson)  # the refit's own
         self.mixing: np.ndarray | None = (
             None  # the terms as combinations of the fit's, where they are not its own

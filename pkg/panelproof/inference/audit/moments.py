@@ -1,6 +1,7 @@
 """statsmodels' estimating equations for a GEE, with its own estimators of the correlation and the scale."""
 
 from collections.abc import Callable
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -17,12 +18,8 @@ class Equations:
 
     def __init__(self, result: Any, family: str, link: str, corstr: str) -> None:
         self.model = model = result.model
-        self.family, self.link, self.corstr, self.on_grid = (
-            family,
-            link,
-            corstr,
-            getattr(result.cov_struct, "grid", True),
-        )
+        self.family, self.link, self.corstr = family, link, corstr
+        self.on_grid = corstr != "ar1" or result.cov_struct.grid
         codes = np.unique(model.groups, return_inverse=True)[1]
         order, n = np.argsort(codes, kind="stable"), len(codes)
         self.clusters, self.sizes = codes[order], np.bincount(codes)
@@ -64,7 +61,7 @@ class Equations:
             means, slopes = means_and_slopes(self.link, self.design @ coef + self.offset)
             spreads = np.sqrt(variance(self.family, means))
             residuals, before = (self.outcome - means) / spreads, alpha
-            alpha, whiten = getattr(self, f"_{self.corstr}")(residuals, alpha)
+            alpha, whiten = methodcaller(f"_{self.corstr}", residuals, alpha)(self)
             working = whiten(
                 np.column_stack([residuals, self.design * (slopes / spreads)[:, None]]) * roots[:, None]
             )

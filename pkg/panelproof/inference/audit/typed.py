@@ -42,7 +42,7 @@ def audit_typed(
         own = (each.reindex(terms).to_numpy() for each in (fit.coef, fit.se**2, fit.df))
         step = Step("the refit", fit.covariance, Numbers(*own, fit.nobs))  # type: ignore[call-arg]
         return conclude(claim, fit, [step], "", notes=notes, faults=faults)
-    recipes = published_recipes(fit.request.kind, fit.estimator == "fepois")
+    recipes = published_recipes(fit.request.kind, fit.family == "poisson")
     refit = Refit(fit, terms, centred=INTERCEPT in terms)
     if convention is not None:
         recipes = {convention: recipes[check_choice("convention", convention, recipes)]}
@@ -156,7 +156,7 @@ def _find_term(name: str, fit: Fit) -> str:
         if spelling in known or spelling.replace(" ", "") in squeezed:
             return spelling if spelling in known else squeezed[spelling.replace(" ", "")]
     if name.lower() in _CONSTANTS:
-        has_mean_effect = fit.model.fixed_effects and fit.estimator == "feols" and not fit.model.endogenous
+        has_mean_effect = fit.model.fixed_effects and fit.family == "gaussian" and not fit.model.endogenous
         if INTERCEPT in known or (has_mean_effect and fit.request.kind[-1] not in "23"):  # type: ignore[attr-defined]
             return INTERCEPT
         raise OptionError(f"This model has no constant that {name!r} could be checked against. Leave it out.")

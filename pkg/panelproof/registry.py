@@ -1,0 +1,77 @@
+"""The estimators, as study files, the command line and the audit know them. Nothing heavy is imported."""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from panelproof.errors import check_choice
+
+
+class Estimator(NamedTuple):
+    """Its options are not listed: they are its function's keyword arguments."""
+
+    name: str
+    home: str  # the module that has a function of that name
+    parts: tuple[str, ...] = ()  # those that its formula may have, named as the fields of `Spec`
+    diagnostics: tuple[str, ...] = ()  # its result's methods that a study may call, without arguments
+    bootstrap: bool = False  # whether `wild_bootstrap` takes its result
+    audit: bool = False  # whether typed-in numbers can be held against its result
+    implied_by: tuple[str, ...] = ()  # the parts or options that choose it on the command line
+
+    def load(self) -> Callable[..., Any]:
+        return vars(import_module(self.home))[self.name]
+
+
+DEFAULT_ESTIMATOR = "feols"
+
+_ESTIMATORS = (
+    Estimator(
+        "feols",
+        "panelproof.inference.linear",
+        parts=("fixed_effects", "endogenous", "offsets"),
+        diagnostics=("wald", "r2_ladder", "vif", "lag_check", "mundlak", "influence"),
+        bootstrap=True,
+        audit=True,
+    ),
+    Estimator(
+        "fepois",
+        "panelproof.inference.linear",
+        parts=("fixed_effects", "offsets"),
+        diagnostics=("wald", "lag_check", "influence"),
+        audit=True,
+    ),
+    Estimator(
+        "lsdv",
+        "panelproof.inference.linear",
+        parts=("fixed_effects", "offsets"),
+        diagnostics=("wald", "lag_check", "influence"),
+        bootstrap=True,
+        audit=True,
+    ),
+    Estimator(
+        "gee",
+        "panelproof.inference.gee",
+        parts=("offsets", "failures"),
+        diagnostics=("wald", "rank_terms"),
+        audit=True,
+        implied_by=("corstr",),
+    ),
+    Estimator(
+        "glmm",
+        "panelproof.inference.glmm",
+        parts=("offsets", "failures", "random_effects"),
+        diagnostics=("wald", "rank_terms"),
+        audit=True,
+        implied_by=("random_effects",),
+    ),
+    Estimator("bayes", "panelproof.inference.bayes", parts=("offsets", "failures", "random_effects")),
+)
+ESTIMATORS = {estimator.name: estimator for estimator in _ESTIMATORS}
+
+
+def find_estimator(name: object) -> Estimator:
+    return ESTIMATORS[check_choice("estimator", name, ESTIMATORS)]
+
+
+def names_where(allows: Callable[[Estimator], bool]) -> list[str]:
+    return [name for name, estimator in ESTIMATORS.items() if allows(estimator)]
