@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint docs bench clean
+.PHONY: demo test quick lint docs bench clean
 
 demo: $(VENV)/.demo
 	$(BIN)/panelproof demo
@@ -11,6 +11,13 @@ demo: $(VENV)/.demo
 test: $(VENV)/.test
 	$(BIN)/panelproof setup
 	$(BIN)/pytest -n auto --dist loadfile $(ARGS)
+
+# Under a minute on two cores. Sampling a posterior would take most of that.
+QUICK := tests/contract tests/linear/test_cases.py tests/glm/test_cases.py tests/formula/test_grammar.py \
+	tests/data/test_panel.py tests/predict/test_splits.py tests/cli/test_commands.py tests/project/test_saving.py
+quick: $(VENV)/.test
+	$(BIN)/panelproof setup
+	$(BIN)/pytest -n 2 --dist loadscope -k "not bayes" $(QUICK)
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .

@@ -1,0 +1,2 @@
+FORMULA = "y ~ x + z | id + year"
+OPTIONS = {"weights": "w"}

@@ -1,0 +1,2 @@
+FORMULA = "count ~ x + z | id"
+OPTIONS = {"vcov": "CR1"}

@@ -1,0 +1,2 @@
+FORMULA = "count ~ x + z"
+OPTIONS = {"family": "poisson", "link": "log", "corstr": "exchangeable"}

@@ -1,0 +1,2 @@
+FORMULA = "y ~ x + z + (1 | id)"
+OPTIONS = {"reml": False}

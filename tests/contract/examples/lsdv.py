@@ -1,0 +1,2 @@
+FORMULA = "y ~ x + z | id"
+OPTIONS = {"ssc": "fixest"}
