@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from panelproof.results.cautions import Caution
 from playwright.sync_api import sync_playwright
 
 import panelproof as pp
@@ -16,6 +15,7 @@ from panelproof.errors import warn
 from panelproof.predict.runner import Runner
 from panelproof.preparing import in_two_steps, prepare
 from panelproof.registry import Estimator
+from panelproof.results.cautions import Caution
 from panelproof.study.plan import read_study
 from panelproof.study.running import prepare_study
 from support import absent, load_case

@@ -25,7 +25,11 @@ from support import need_extra
 from support.direct_r import rscript
 from support.panels import as_panel, simulate
 
-FORMULA_WITH = {"fixed_effects": "y ~ x | id", "endogenous": "y ~ x | endog ~ inst", "random_effects": "y ~ x + (1 | id)"}
+FORMULA_WITH = {
+    "fixed_effects": "y ~ x | id",
+    "endogenous": "y ~ x | endog ~ inst",
+    "random_effects": "y ~ x + (1 | id)",
+}
 
 
 class Example:
@@ -78,12 +82,18 @@ class Contract:
     def test_summary(self, example):
         fit = example.fit
         assert isinstance(fit, Estimates)
-        assert (fit.estimator, fit.verification.ok, fit.failures) == (example.name, example.has_two_engines, [])
+        assert (fit.estimator, fit.verification.ok, fit.failures) == (
+            example.name,
+            example.has_two_engines,
+            [],
+        )
         assert shown_terms(fit)[0] in str(fit.summary())
         assert all(set(caution.terms) <= set(fit.coef.index) and caution.text for caution in fit.cautions)
 
     def test_table(self, example):
-        assert f"{example.fit.coef[shown_terms(example.fit)[0]]:.3f}".lstrip("-") in str(pp.table([example.fit]))
+        assert f"{example.fit.coef[shown_terms(example.fit)[0]]:.3f}".lstrip("-") in str(
+            pp.table([example.fit])
+        )
 
     def test_plot(self, example):
         labels = [label.get_text() for label in pp.coefplot([example.fit]).axes[0].get_yticklabels()]
@@ -138,9 +148,9 @@ class Contract:
         if not example.has_two_engines:
             assert example.fit.verification.status == "not verified"
             return
-        call, held = client.call, client.Held
+        call, hold = client.call, client.Held.__init__
         monkeypatch.setattr(client, "call", lambda name, given, *rest: call(name, corrupt(given), *rest))
-        monkeypatch.setattr(client, "Held", lambda content: held(lambda: corrupt(content())))
+        monkeypatch.setattr(client.Held, "__init__", lambda held, get: hold(held, lambda: corrupt(get())))
         with pytest.warns(DisagreementWarning):
             fit = example.fit_to(example.data)
         assert any(caution.is_failure for caution in fit.cautions)
@@ -148,7 +158,8 @@ class Contract:
 
 
 def shown_terms(fit):
-    return [term for term in fit.coef.index if term not in ("(Intercept)", *fit.nuisance_terms)]
+    hidden = ("(Intercept)", *fit.nuisance_terms)
+    return [term for group, terms in fit.term_groups.items() if group not in hidden for term in terms]
 
 
 class TestRegistered(Contract):

@@ -1,4 +1,4 @@
-"""A whole estimator in one file, which passes the contract with no other edit. docs/architecture.md walks through it."""
+"""A whole estimator in one file, which passes the contract with no other edit. See docs/architecture.md."""
 
 import shutil
 
