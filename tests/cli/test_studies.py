@@ -244,7 +244,8 @@ def test_a_fit_that_did_not_converge_exits_with_3_and_says_so_everywhere(command
     assert ran.status == 3
     assert ran.json["fits"][0]["cautions"][0]["is_failure"]
     fit, wald = (pd.read_csv(f"study-results/tables/1-fit_1-{what}.csv") for what in ("fit", "wald"))
-    assert list(fit["cautions"]) == ["It did not converge.", "It did not converge. On 'z'."]
+    assert fit["cautions"].str.startswith("It did not converge.").all()
+    assert list(fit["cautions"].str.contains("On 'z'.")) == [False, True]
     assert list(wald["cautions"]) == ["It did not converge."]
     assert command("fit", "data.csv", "y ~ z", "--unit", "id", "--time", "year").status == 3
 

@@ -74,7 +74,7 @@ class Contract:
 
         def run(*arguments):
             status, printed = main([*arguments, "--json"]), capsys.readouterr()
-            assert status == 0, printed.err
+            assert status == 0, printed
             return json.loads(printed.out, parse_constant=pytest.fail)
 
         return run

@@ -68,7 +68,11 @@ def _fits_kind(value: Any, kind: Any) -> bool:
     if kind in (int, float):
         return type(value) in (int, kind)
     kind = origin or kind
-    return isinstance(value, kind) if isinstance(kind, type) and kind is not Any else True
+    return (
+        isinstance(value, kind)
+        if isinstance(kind, type) and kind not in (Any, inspect.Parameter.empty)
+        else True
+    )
 
 
 def _in_words(kind: Any) -> str:
