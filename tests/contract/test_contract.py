@@ -1,7 +1,7 @@
 """What every estimator in the registry must do. Its example is the file of its name in examples/.
 
 An example has FORMULA and OPTIONS. It may also have `data()`, a frame with the columns id and year; EXTRA, the
-extra that it needs; and ROW_ORDER_TOLERANCE, in standard errors, if it draws random numbers.
+extra that it needs; CALLED, its name in messages; and ROW_ORDER_TOLERANCE, in standard errors.
 """
 
 import inspect
@@ -39,6 +39,7 @@ class Example:
         self.name, self.estimator, self.function = name, ESTIMATORS[name], ESTIMATORS[name].load()
         self.formula, self.options = settings["FORMULA"], settings["OPTIONS"]
         self.data = settings["data"]() if "data" in settings else simulate(units=40, periods=6)
+        self.called = settings.get("CALLED", name)
         self.tolerance = settings.get("ROW_ORDER_TOLERANCE", 1e-4)
         self.has_two_engines = "verify" in inspect.signature(self.function).parameters
         self.fit = self.fit_to(self.data)
@@ -106,7 +107,7 @@ class Contract:
         try:
             script = example.fit.to_r_script(tmp_path)
         except UnsupportedError as refusal:
-            assert example.name in str(refusal)
+            assert example.called in str(refusal)
         else:
             assert "Reproduced" in rscript(script)
 

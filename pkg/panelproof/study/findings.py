@@ -132,8 +132,10 @@ def _methods(results: Iterable[Any]) -> Section:
 
 
 def _with_cautions(table: pd.DataFrame, cautions: Sequence[Caution]) -> pd.DataFrame:
-    about_each = [filter(None, (caution.about([term]) for caution in cautions)) for term in table["term"]]
-    return table.assign(cautions=[" ".join(caution.text for caution in found) for found in about_each])
+    def about(term: str) -> str:
+        return " ".join(found.text for caution in cautions if (found := caution.about([term])))
+
+    return table.assign(cautions=[about(term) for term in table["term"]])
 
 
 @dataclass(frozen=True)

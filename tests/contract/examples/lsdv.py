@@ -1,2 +1,2 @@
-FORMULA = "y ~ x + z | id"
+FORMULA = "y ~ x + z | year"
 OPTIONS = {"ssc": "fixest"}
