@@ -60,3 +60,10 @@ or_else <- function(value, fallback) {
 with_commas <- function(number) {
   format(number, big.mark = ",", scientific = FALSE, trim = TRUE)
 }
+
+check_choice <- function(option, value, choices) {
+  if (!value %in% choices) {
+    refuse("OptionError", option, "='", value, "' is not known. Choose from ", toString(sQuote(choices, FALSE)), ".")
+  }
+  value
+}

@@ -13,7 +13,7 @@ sample_clusters <- function(sample) {
 }
 
 covariance <- function(state, request) {
-  kind <- request$kind
+  kind <- check_choice("vcov", request$kind, c("iid", paste0("HC", 0:3), paste0("CR", 0:3), "DK", "NW"))
   clusters <- sample_clusters(state$sample)
   result <- list(
     n_parameters = 0, n_clusters = vapply(clusters, max, 1L), lag = 0, repaired = FALSE, one_cluster = integer()
@@ -37,17 +37,20 @@ covariance <- function(state, request) {
   } else if (!length(state$coef)) {
     result$matrix <- diag(0)
   } else if (length(clusters)) {
-    result <- modifyList(result, clustered(state, clusters, if (kind == "CR1") request$factor else "none"))
+    one_way <- function(groups) plain_sandwich(state, groups)
+    rule <- if (kind == "CR1") request$factor else "none"
+    result <- modifyList(result, clustered(one_way, state$transform, state$information, clusters, rule))
     if (kind == "CR1") result$matrix <- result$matrix * shrunk
   } else if (kind == "iid") {
     # The Poisson variance is known, and only fixest corrects it.
     known <- if (request$ssc == "fixest") shrunk else 1
-    result$matrix <- on_regressors(state, state$bread) * if (poisson) known else state$sums$residual / (n - counted)
+    dispersion <- if (poisson) known else state$sums$residual / (n - counted)
+    result$matrix <- between_bread(state$transform, state$bread) * dispersion
   } else if (kind %in% c("HC0", "HC1")) {
-    result$matrix <- on_regressors(state, plain_sandwich(state)) * if (kind == "HC1") n / (n - counted) else 1
+    result$matrix <- between_bread(state$transform, plain_sandwich(state)) * if (kind == "HC1") n / (n - counted) else 1
   } else {
     inflation <- inflate(row_leverages(state), if (kind == "HC2") -0.5 else -1)
-    result$matrix <- crossprod(row_influence(state) * inflation)
+    result$matrix <- score_sandwich(row_scores(state) * inflation, state$transform %*% state$bread)
   }
 
   df <- if (length(result$n_clusters) && request$test != "residual") min(result$n_clusters) - 1 else residual_df
@@ -55,15 +58,7 @@ covariance <- function(state, request) {
   c(result, list(df = rep(df, length(state$coef))))
 }
 
-on_regressors <- function(state, on_basis) {
-  matrix <- state$transform %*% on_basis %*% t(state$transform)
-  (matrix + t(matrix)) / 2
-}
-
-# Each row's first-order contribution to each coefficient.
-row_influence <- function(state) {
-  (state$within * (state$residuals * or_else(state$weights, 1))) %*% state$bread %*% t(state$transform)
-}
+row_scores <- function(state) state$within * (state$residuals * or_else(state$weights, 1))
 
 # On the basis, with no correction.
 plain_sandwich <- function(state, groups = NULL) {
@@ -78,60 +73,12 @@ plain_sandwich <- function(state, groups = NULL) {
   matrix(as.vector(found), nrow(found)) * state$outcome_scale^2
 }
 
-cluster_factor <- function(count, rule) {
-  if (rule == "none") rep(1, length(count)) else count / (count - 1)
-}
-
-# The one-way terms of the covariance and their factors. Two ways are their sum less their intersection.
-signed_clusterings <- function(clusters, rule) {
-  if (length(clusters) == 2) clusters[[3]] <- combine_codes(clusters)
-  counts <- vapply(clusters, max, 1L)
-  if (rule == "min") counts[] <- min(counts)
-  list(groups = clusters, factors = c(1, 1, -1)[seq_along(counts)] * cluster_factor(counts, rule))
-}
-
-clustered <- function(state, clusters, rule) {
-  signed <- signed_clusterings(clusters, rule)
-  terms <- Map(function(groups, factor) factor * plain_sandwich(state, groups), signed$groups, signed$factors)
-  total <- Reduce(`+`, terms)
-  matrix <- on_regressors(state, total)
-  if (length(terms) == 1) {
-    return(list(matrix = matrix))
-  }
-  # Measured against the bread, the eigenvalues, and so the repair, do not depend on any regressor's units.
-  root <- chol(state$information)
-  whiten <- function(term) root %*% term %*% t(root)
-  spectrum <- eigen(whiten(total), symmetric = TRUE)
-  if (min(spectrum$values) >= -1e-10 * sum(diag(whiten(terms[[1]] + terms[[2]])))) {
-    return(list(matrix = matrix))
-  }
-  axes <- backsolve(root, spectrum$vectors)
-  repaired <- on_regressors(state, axes %*% (pmax(spectrum$values, 0) * t(axes)))
-  # Clipping leaves next to nothing of a negative variance, which would read as great precision.
-  one_way <- pmax(diag(on_regressors(state, terms[[1]])), diag(on_regressors(state, terms[[2]])))
-  diag(repaired) <- pmax(diag(repaired), ifelse(diag(matrix) <= 0, one_way, 0))
-  list(matrix = repaired, repaired = TRUE)
-}
-
-# Bartlett's kernel over calendar distance. fixest's own counts a skipped period as no time at all.
 serial_covariance <- function(state, kind, lag) {
   periods <- on_sample(state$sample, state$sample$model$periods)
-  units <- on_sample(state$sample, state$sample$model$unit_codes)
+  units <- if (kind == "NW") on_sample(state$sample, state$sample$model$unit_codes)
   n_periods <- length(unique(periods))
   if (n_periods < 2) refuse("EstimationError", kind, " needs more than one period in the sample.")
   lag <- or_else(lag, floor(n_periods^0.25))
-  scores <- row_influence(state)
-  if (kind == "DK") {
-    scores <- rowsum(scores, periods)
-    periods <- sort(unique(periods))
-    units <- 0
-  }
-  matrix <- crossprod(scores)
-  for (distance in seq_len(min(lag, diff(range(periods))))) {
-    earlier <- rows_earlier(units, periods, distance)
-    paired <- which(!is.na(earlier))
-    product <- crossprod(scores[paired, , drop = FALSE], scores[earlier[paired], , drop = FALSE])
-    matrix <- matrix + (1 - distance / (lag + 1)) * (product + t(product))
-  }
+  matrix <- serial_sandwich(row_scores(state), state$transform %*% state$bread, periods, units, lag)
   list(matrix = matrix, n_clusters = n_periods, lag = lag)
 }

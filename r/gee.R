@@ -3,6 +3,7 @@
 # `start` is NULL, or the columns, coef, alpha and scale to begin at. geepack iterates until its own steps vanish.
 fit_gee <- function(model, request, start, limits) {
   need_package("geepack")
+  check_choice("family", request$family, c("gaussian", "binomial", "poisson", "gamma"))
   sample <- glm_sample(model, request$family, whole = FALSE)
   layout <- gee_layout(sample, request$corstr, limits)
   problem <- glm_problem(sample, request$family, layout$order)
@@ -24,7 +25,7 @@ fit_gee <- function(model, request, start, limits) {
   list(
     design = describe_design(problem, "geepack"),
     coef = drop(problem$transform %*% fit$coef),
-    vcov = problem$transform %*% covariance %*% t(problem$transform),
+    vcov = between_bread(problem$transform, covariance),
     model_variances = rowSums((problem$transform %*% fit$model) * problem$transform) * mean(problem$weights),
     alpha = fit$alpha,
     scale = fit$scale,
@@ -149,7 +150,7 @@ mancl_derouen <- function(problem, layout, rows, alpha) {
     }
     drop(solve(diag(ncol(own)) - own, crossprod(solved[at, , drop = FALSE], rows$residuals[at])))
   }, numeric(ncol(scaled)))
-  tcrossprod(whiten %*% matrix(changes, ncol(scaled)))
+  score_sandwich(t(matrix(changes, ncol(scaled))), whiten)
 }
 
 quasi_likelihood <- function(family, outcome, means) {

@@ -48,6 +48,7 @@ glm_response <- function(sample) {
 }
 
 glm_family <- function(family, link) {
+  check_choice("link", link, c("identity", "log", "logit", "probit", "cloglog", "inverse"))
   list(gaussian = gaussian, binomial = quasibinomial, poisson = quasipoisson, gamma = Gamma)[[family]](link)
 }
 

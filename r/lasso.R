@@ -3,6 +3,7 @@
 # `folds` numbers each of the model's rows' fold from 1.
 fit_lasso <- function(model, family, folds, n_penalties) {
   need_package("glmnet")
+  check_choice("family", family, c("gaussian", "binomial", "poisson"))
   sample <- glm_sample(model, family, whole = FALSE)
   rows <- glm_response(sample)
   folds <- on_sample(sample, folds)

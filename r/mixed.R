@@ -7,6 +7,7 @@
 # begins at lme4's own fit.
 fit_mixed <- function(model, request, start, limits) {
   need_package("lme4")
+  check_choice("family", request$family, c("gaussian", "binomial", "poisson", "negative_binomial"))
   sample <- glm_sample(model, request$family, whole = TRUE)
   terms <- mixed_terms(sample, limits)
   problem <- glm_problem(sample, request$family)

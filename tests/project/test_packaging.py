@@ -7,6 +7,7 @@ import pytest
 import panelproof as pp
 from panelproof import extras
 from panelproof.engines.r.requirements import R_CODE
+from panelproof.engines.r.worker import source_files
 from panelproof.errors import MissingExtraError
 from support.direct_r import run_r
 
@@ -32,7 +33,7 @@ def test_a_missing_extra_gives_the_line_that_installs_it(monkeypatch):
 
 def test_the_r_code_defines_each_name_once_and_uses_no_unknown_one():
     found = run_r(f"""
-        files <- list.files({json.dumps(str(R_CODE))}, "[.]R$", full.names = TRUE)
+        files <- c({", ".join(json.dumps(str(path)) for path in source_files(R_CODE))})
         code <- new.env()
         for (file in files) sys.source(file, code)
         names <- unlist(lapply(files, function(file) sapply(parse(file), function(line) as.character(line[[2]]))))

@@ -17,9 +17,8 @@ from panelproof.engines.python.sample import Sample
 from panelproof.errors import EstimationError, FormulaError, listing
 from panelproof.formula.model import ColumnKey, Grouping, Model
 from panelproof.inference.prediction import group_labels
+from panelproof.results.families import family_named
 from panelproof.results.glm import Design
-
-_DISPERSIONS = {"gaussian": "sigma", "negative_binomial": "size"}
 
 
 class BlockLayout(NamedTuple):
@@ -48,7 +47,7 @@ class Layout(NamedTuple):
         return self.design.keys
 
     def dispersion_name(self) -> str:
-        name = _DISPERSIONS[self.family]
+        name = str(family_named(self.family).dispersion)
         return f"{name}(outcome)" if name in self.model.column_names(self.keys) else name
 
     def components(self) -> list[tuple[str, str, str]]:
@@ -57,7 +56,9 @@ class Layout(NamedTuple):
         for block in self.blocks:
             found += [(block.label, term, "") for term in block.terms]
             found += [(block.label, *pair) for pair in itertools.combinations(block.terms, 2)]
-        return found + [("Residual", "", "")] * (self.family == "gaussian")
+        if family_named(self.family).is_normal:
+            found.append(("Residual", "", ""))
+        return found
 
     def arrays(self, sample: Sample, codes: Sequence[np.ndarray], with_outcome: bool = True) -> Problem:
         """The rows of any sample under this layout."""
@@ -87,7 +88,7 @@ class Layout(NamedTuple):
             for a, b in itertools.combinations(range(len(block.terms)), 2):
                 name = f"cor({block.terms[a]}, {block.terms[b]} | {block.label})"
                 columns[name] = (root[:, a] * root[:, b]).sum(axis=1) / (sds[:, a] * sds[:, b])
-        if self.family in _DISPERSIONS:
+        if family_named(self.family).dispersion:
             columns[self.dispersion_name()] = draws.dispersion
         return pd.DataFrame(columns).rename_axis(index="draw", columns="parameter")
 
@@ -103,7 +104,9 @@ def lay_out_model(model: Model, family: str) -> Layout:
         )
     terms = build_terms(sample, None)
     shares, trials = glm.outcome_and_weights(sample)
-    refuse_unidentified(terms, glm.Problem(design, basis, transform, shares, trials, np.zeros(0)), family)
+    refuse_unidentified(
+        terms, glm.Problem(family_named(family), design, basis, transform, shares, trials, np.zeros(0))
+    )
     groupings = list(dict.fromkeys(block.grouping for block in model.random_effects))
     blocks = [
         BlockLayout(groupings.index(by), term.keys, model.column_names(term.keys), group_labels(sample, by))
@@ -121,12 +124,12 @@ def check_separation(layout: Layout, problem: Problem, with_own_prior: Collectio
     """A separating term's posterior is its prior's tail, which only a prior that the user chose can justify."""
     model = layout.model
     keys = [key for key in layout.keys if not key or model.column_name(key) not in with_own_prior]
-    if layout.family == "gaussian" or not any(keys):
+    if not problem.distribution.is_discrete or not any(keys):
         return
     sample = Sample(model, layout.design.used)
     basis, _, transform = glm.standard_basis(sample, keys)
-    full = (layout.family == "binomial") & (problem.outcome == problem.trials)
+    sides = problem.distribution.sides(problem.outcome / problem.trials)
     try:
-        refuse_separation(sample, keys, basis, transform, full.astype(np.int8) - (problem.outcome == 0))
+        refuse_separation(sample, keys, basis, transform, sides)
     except EstimationError as error:
         raise EstimationError(f"{error} Or say how large its effect can be, with priors=.") from None

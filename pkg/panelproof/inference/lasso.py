@@ -19,14 +19,14 @@ from panelproof.formula.writing import write_formula
 from panelproof.inference.checking import check_engine, run_checked
 from panelproof.inference.glm_fit import (
     AFTER_SELECTION,
-    FAMILY_NAMES,
     SelectedFormula,
     choose_family,
     provenance_of,
 )
 from panelproof.progress import showing_time
 from panelproof.report.mixed import lasso_curve
-from panelproof.results.lasso import LassoPath
+from panelproof.results.families import family_named
+from panelproof.results.lasso import LASSO_FAMILIES, LassoPath
 from panelproof.results.summary import Summarised, Summary, lay_out
 from panelproof.results.verification import Provenance, Verification
 from panelproof.verify.lasso import compare_lasso
@@ -78,7 +78,7 @@ class LassoSelection(Summarised):
             "Verification": str(self.verification),
         }
         table = self.coef[self.coef != 0].to_frame("penalised estimate")
-        return lay_out(f"{FAMILY_NAMES[self.family]} lasso", table, facts, [AFTER_SELECTION])
+        return lay_out(f"{family_named(self.family).title} lasso", table, facts, [AFTER_SELECTION])
 
 
 def lasso_select(
@@ -119,7 +119,7 @@ def lasso_select(
         check_choice("rule", rule, _RULES),
     )
     check_parts(spec, "lasso_select", {"offsets", "failures", "random_effects"})
-    family = choose_family(family, ("poisson", "binomial", "gaussian"), spec)
+    family = choose_family(family, LASSO_FAMILIES, spec)
     if not spec.regressors.intercept:
         raise FormulaError("The lasso needs an intercept. Remove the 0 or -1 from the formula.")
     cluster = data.unit if cluster is None and isinstance(data, Panel) else cluster

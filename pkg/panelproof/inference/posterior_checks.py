@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from panelproof.engines.bayes import predictive
-from panelproof.engines.bayes.likelihood import inverse_link, variance
+from panelproof.engines.bayes.likelihood import variance
 from panelproof.engines.bayes.problem import linear_predictor
 from panelproof.errors import OptionError, listing
 from panelproof.progress import progress_bar
@@ -69,13 +69,17 @@ class PredictiveCheck(Summarised):
         return lay_out(f"Posterior predictive check: {self.formula}", self.table, facts, notes)
 
 
+def _is_binary(post: "Posterior") -> bool:
+    return post.problem.distribution.has_trials and post.problem.trials.max() <= 1
+
+
 def _of_outcomes(post: "Posterior") -> dict[str, Statistic]:
     found: dict[str, Statistic] = {"mean": np.mean}
-    if post.family != "binomial" or post.problem.trials.max() > 1:
+    if not _is_binary(post):
         found |= {"sd": np.std, "maximum": np.max}
         found |= (
             {"minimum": np.min}
-            if post.family == "gaussian" or post.problem.outcome.min() > 5
+            if not post.problem.distribution.is_discrete or post.problem.outcome.min() > 5
             else {"share of zeros": lambda y: np.mean(y == 0)}
         )
     if post.model.unit_codes is not None:
@@ -86,7 +90,7 @@ def _of_outcomes(post: "Posterior") -> dict[str, Statistic]:
 
 def _of_residuals(post: "Posterior") -> dict[str, Statistic]:
     found: dict[str, Statistic] = {}
-    if post.family != "gaussian" and (post.family != "binomial" or post.problem.trials.max() > 1):
+    if post.problem.distribution.is_discrete and not _is_binary(post):
         found["dispersion"] = lambda residuals: np.mean(residuals**2)
     if post.model.unit_codes is not None and post.model.periods is not None:
         units, periods = post.model.unit_codes[post.used], post.model.periods[post.used]
@@ -100,7 +104,7 @@ def _of_residuals(post: "Posterior") -> dict[str, Statistic]:
 
 def _bin_edges(post: "Posterior") -> np.ndarray:
     outcome = post.problem.outcome
-    if post.family == "gaussian":
+    if not post.problem.distribution.is_discrete:
         margin = 0.1 * np.ptp(outcome)
         return np.linspace(outcome.min() - margin, outcome.max() + margin, _MOST_BINS + 1)
     top = max(1.0, np.quantile(outcome, 0.99, method="higher"))
@@ -125,7 +129,7 @@ def check(
         for batch in np.array_split(chosen, min(len(chosen), 1 + len(chosen) * post.nobs // 2**22)):
             draws = post.run.draws.take(batch)
             linear = linear_predictor(problem, draws)
-            means = problem.trials * inverse_link(post.family, linear)
+            means = problem.trials * problem.distribution.link().invert(linear)
             sds = np.sqrt(variance(problem, linear, draws.dispersion[:, None]) + 1e-300)
             for y, mean, sd in zip(predictive.outcomes(problem, draws, rng), means, sds, strict=True):
                 shares.append(np.histogram(y, edges)[0] / len(y))

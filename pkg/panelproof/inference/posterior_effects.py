@@ -99,14 +99,14 @@ def _unpooled_effects(post: "Posterior", position: int) -> np.ndarray:
     squares = basis[:, :, None] * basis[:, None, :]
     identified = np.linalg.matrix_rank(by_group(squares), rtol=1e-10, hermitian=True) == basis.shape[1]
     moved = np.zeros_like(effects)
-    for _ in range(1 if post.family == "gaussian" else 25):
+    for _ in range(1 if problem.distribution.is_normal else 25):
         score, weights = derivatives(problem, linear + (basis * moved[codes]).sum(axis=1), dispersion)
         inverse = np.linalg.pinv(by_group(squares * weights[:, None, None]), hermitian=True)
         step, reach = (
             np.einsum("gab,gb->ga", inverse, by_group(basis * score[:, None])),
             np.zeros(len(effects)),
         )
-        if post.family != "gaussian":
+        if not problem.distribution.is_normal:
             np.maximum.at(reach, codes, np.abs((basis * step[codes]).sum(axis=1)))
         moved += step / np.maximum(reach, 1)[:, None]
     moved = np.linalg.solve(triangle, moved.T).T

@@ -65,7 +65,7 @@ def to_idata(post: "Posterior") -> Any:
 
 def _as_observed(post: "Posterior", values: np.ndarray) -> np.ndarray:
     """ArviZ plots whole numbers as bars only if they have an integer type."""
-    return values if post.family == "gaussian" else np.minimum(values, 2.0**62).astype(np.int64)
+    return np.minimum(values, 2.0**62).astype(np.int64) if post.problem.distribution.is_discrete else values
 
 
 def _coordinate(labels: pd.Index) -> np.ndarray:

@@ -93,9 +93,10 @@ def leave_one_out(post: "Posterior") -> Loo:
         "integrated": found.integrated,
     }
     pointwise = pd.DataFrame(columns, index=post.row_index)
-    loo = Loo(post.formula, post.family != "gaussian", pointwise, largest_good_k(n_draws))
+    loo = Loo(post.formula, post.problem.distribution.is_discrete, pointwise, largest_good_k(n_draws))
     if len(bad := loo.unreliable):
-        remedy = 'family="negative_binomial"' if post.family == "poisson" else "fewer random effects"
+        wider = post.problem.distribution.if_overdispersed
+        remedy = f'family="{wider}"' if wider else "fewer random effects"
         warn(
             f"Leave-one-out is unreliable for {counted(len(bad), 'row')} ({listing(bad, 4)}): Pareto k is above "
             f"{loo.largest_good_k:.2f}, so elpd is likely too high. Look for outliers there, or try {remedy}."

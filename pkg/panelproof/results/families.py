@@ -126,6 +126,7 @@ class Family:
     is_discrete: bool = False
     has_trials: bool = False
     has_size: bool = False
+    if_overdispersed: str | None = None  # the family to try then
 
     def link(self, name: str | None = None) -> Link:
         """The link of that name, or the default, with its ratio named for this family."""
@@ -192,6 +193,7 @@ POISSON = Family(
     quasi_likelihood=lambda y, means, size=None: y * np.log(means) - means,
     deviance=lambda y, means, size=None: 2 * special.kl_div(y, means),
     simulate=_draw_counts,
+    if_overdispersed="negative_binomial",
     is_discrete=True,
 )
 GAMMA = Family(

@@ -6,6 +6,8 @@ import numpy as np
 
 from panelproof.formula.model import ColumnKey
 
+MAX_EFFECTS_PER_ROW = 20
+
 
 class Design(NamedTuple):
     """The rows and columns that an engine settled on."""

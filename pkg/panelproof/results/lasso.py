@@ -6,6 +6,7 @@ import numpy as np
 
 from panelproof.results.glm import Design
 
+LASSO_FAMILIES = ("poisson", "binomial", "gaussian")
 N_PENALTIES = 100
 
 

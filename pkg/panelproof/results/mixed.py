@@ -9,7 +9,6 @@ from panelproof.results.glm import Design
 
 MIXED_LINKS = {"gaussian": "identity", "binomial": "logit", "poisson": "log", "negative_binomial": "log"}
 MAX_QUADRATURE_POINTS = 100
-MAX_EFFECTS_PER_ROW = 20
 # A standard deviation below this, on standardised columns and relative to the residual one, counts as zero.
 SINGULAR_BELOW = 1e-4
 # nagq="auto" climbs from one point until a rung moves no estimate by this many standard errors.

@@ -126,7 +126,7 @@ def _rescale(target: Whitened, noises: np.ndarray) -> Whitened:
 def expected_likelihood(
     density: Density, outer: np.ndarray, noises: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The normal likelihood with the true one's average slope and curvature over the effects' spread."""
+    """The normal likelihood with the true one's average score and curvature over the effects' spread."""
     dispersion = np.exp(density.log_dispersion(outer))
     sums = np.zeros((3, len(density.design)))
     for noise in noises:

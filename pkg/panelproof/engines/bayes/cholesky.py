@@ -82,7 +82,7 @@ def solve_upper(starts: np.ndarray, rows: np.ndarray, factor: np.ndarray, vector
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def pull_back(starts: np.ndarray, targets: np.ndarray, factor: np.ndarray, slopes: np.ndarray) -> None:
+def backpropagate(starts: np.ndarray, targets: np.ndarray, factor: np.ndarray, gradient: np.ndarray) -> None:
     """Turn the derivatives of f in L's entries into those of f - log det L in the matrix's entries."""
     product = len(targets)
     for column in range(len(starts) - 2, -1, -1):
@@ -91,12 +91,12 @@ def pull_back(starts: np.ndarray, targets: np.ndarray, factor: np.ndarray, slope
             left, total = factor[a], 0.0
             for b in range(end - 1, a - 1, -1):
                 product -= 1
-                slope = slopes[targets[product]]
-                total += slope * factor[b]
-                slopes[b] -= slope * left
-            slopes[a] -= total
+                derivative = gradient[targets[product]]
+                total += derivative * factor[b]
+                gradient[b] -= derivative * left
+            gradient[a] -= total
         pivot, total = factor[top], 1.0
         for a in range(top + 1, end):
-            total += slopes[a] * factor[a]
-            slopes[a] /= pivot
-        slopes[top] = (slopes[top] - total / pivot) / (2 * pivot)
+            total += gradient[a] * factor[a]
+            gradient[a] /= pivot
+        gradient[top] = (gradient[top] - total / pivot) / (2 * pivot)

@@ -36,23 +36,23 @@ class Group(NamedTuple):
             curvature = np.eye(width) + np.einsum(
                 "dre,drf->def", self.loadings * weights[..., None], self.loadings
             )
-            slope = np.einsum("dre,dr->de", self.loadings, score) - mode
+            gradient = np.einsum("dre,dr->de", self.loadings, score) - mode
             step = (
-                slope / curvature[:, 0]
+                gradient / curvature[:, 0]
                 if width == 1
-                else np.linalg.solve(curvature, slope[..., None])[..., 0]
+                else np.linalg.solve(curvature, gradient[..., None])[..., 0]
             )
             # Newton's step overshoots on a log or logit scale, so no row may move by more than 1.
             reach = np.abs(np.einsum("dre,de->dr", self.loadings, step)).max(axis=1, keepdims=True, initial=0)
-            mode += step if self.rows.family == "gaussian" else step / np.maximum(reach, 1)
-            if self.rows.family == "gaussian" or reach.max() < 0.01:
+            mode += step if self.rows.distribution.is_normal else step / np.maximum(reach, 1)
+            if self.rows.distribution.is_normal or reach.max() < 0.01:
                 break
         return mode, curvature**-0.5 if width == 1 else np.linalg.cholesky(np.linalg.inv(curvature))
 
     def log_evidence(self, start: np.ndarray) -> np.ndarray:
         """The rows' log likelihood with a single effect integrated out, by adaptive quadrature."""
         mode, root = self.laplace(start)
-        nodes, weights = np.polynomial.hermite_e.hermegauss(1 if self.rows.family == "gaussian" else 11)
+        nodes, weights = np.polynomial.hermite_e.hermegauss(1 if self.rows.distribution.is_normal else 11)
         terms = [
             self.log_joint(mode + root[:, 0] * node) + math.log(weight) + node * node / 2
             for node, weight in zip(nodes, weights, strict=True)
@@ -71,7 +71,7 @@ class Group(NamedTuple):
         def log_ratio(standard: np.ndarray) -> np.ndarray:
             return self.log_joint(place(standard)) + 0.5 * (standard * standard).sum(axis=1)
 
-        if self.rows.family != "gaussian":
+        if not self.rows.distribution.is_normal:
             ratio = log_ratio(current)
             # Fresh proposals alternate with near ones, which can walk out along a long tail.
             for kept in (0.0, 0.7) * (6 + 2 * shape[1]):

@@ -31,25 +31,25 @@ class Covariance:
         inverse = np.linalg.inv(self.root(x))
         return (inverse.T @ inverse)[self.lower]
 
-    def log_prior(self, x: np.ndarray, precision_slopes: np.ndarray, gradient: np.ndarray) -> float:
+    def log_prior(self, x: np.ndarray, by_precision: np.ndarray, gradient: np.ndarray) -> float:
         """The prior of x, with the determinant in the effects' density.
 
-        Writes its gradient, plus that of a function with the given slopes in `precision`.
+        Writes its gradient, plus that of a function with the given gradient in `precision`.
         """
         value, width = 0.0, self.width
         for position, (prior, log_sd) in enumerate(zip(self.sds, x.tolist(), strict=False)):
-            density, slope = prior.on_log_scale(log_sd)
+            density, derivative = prior.on_log_scale(log_sd)
             value += density - self.n_groups * log_sd
-            gradient[position] = slope - self.n_groups
+            gradient[position] = derivative - self.n_groups
         if width == 1:
-            gradient[0] -= 2 * math.exp(-2 * x[0]) * precision_slopes[0]
+            gradient[0] -= 2 * math.exp(-2 * x[0]) * by_precision[0]
             return value
         triangle, lengths = self._triangle(x)
         factors = (np.exp(x[:width]) / lengths)[:, None]
         inverse = np.linalg.inv(triangle * factors)
-        slopes = np.zeros((width, width))
-        slopes[self.lower] = precision_slopes
-        by_triangle = -factors * (inverse.T @ inverse @ (slopes + slopes.T) @ inverse.T)
+        by_entry = np.zeros((width, width))
+        by_entry[self.lower] = by_precision
+        by_triangle = -factors * (inverse.T @ inverse @ (by_entry + by_entry.T) @ inverse.T)
         by_log_sd = (by_triangle * triangle).sum(axis=1)
         by_triangle += triangle * ((self._power - by_log_sd) / lengths**2)[:, None]
         gradient[:width] += by_log_sd

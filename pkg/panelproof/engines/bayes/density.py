@@ -1,7 +1,7 @@
 """The log posterior and its gradient, in coordinates where it is close to a standard normal.
 
 Given the other parameters, a normal approximation to the likelihood makes the random effects normal, with
-precision P = L L' and mean inv(P) r. They are written as inv(L') (inv(L) r + z), and z is sampled. That is
+precision P = L L' and mean inv(P) r, for a shift r. They are inv(L') (inv(L) r + z), and z is sampled. That is
 an exact change of variables whatever the approximation (Tan, 2021), and it has no funnel. For a Gaussian
 outcome z is exactly standard normal, so it leaves the sampler and is drawn afterwards.
 """
@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import cg
 
-from panelproof.engines.bayes.cholesky import factorise, pull_back, solve_lower, solve_upper
+from panelproof.engines.bayes.cholesky import backpropagate, factorise, solve_lower, solve_upper
 from panelproof.engines.bayes.covariance import Covariance
 from panelproof.engines.bayes.latent import Latent
 from panelproof.engines.bayes.likelihood import Likelihood
@@ -33,7 +33,7 @@ class Density:
         self.locations = np.array([prior.location for prior in priors.coef])
         self.problem = replace(problem, offset=problem.offset + problem.design @ self.locations)
         self.likelihood, self.latent = Likelihood(problem), Latent(problem, priors)
-        self.gaussian = problem.family == "gaussian"
+        self.gaussian = problem.distribution.is_normal
         self.integrated = self.gaussian and self.latent.complete
         self.free = np.setdiff1d(np.arange(len(priors.coef)), self.latent.coefficients)
         self.design = np.asfortranarray(problem.design[:, self.free])
@@ -56,26 +56,28 @@ class Density:
         latent, pattern = self.latent, self.latent.pattern
         information = latent.transposed @ sparse.diags_array(weights) @ latent.design
         sides = np.column_stack([weighted - weights * self.problem.offset, weights[:, None] * self.design])
-        pulls = latent.transposed @ sides
+        shifts = latent.transposed @ sides
         if not latent.complete:
-            pulls, information = self._decouple(information.tocoo(), pulls, outer)
+            shifts, information = self._decouple(information.tocoo(), shifts, outer)
         lower = sparse.tril(information, format="coo")
         self._information = np.zeros(len(pattern.rows))
         self._information[pattern.find(lower.row, lower.col)] = lower.data
-        self._pull, self._pull_by_coef = pulls[:, 0].copy(), np.asfortranarray(pulls[:, 1:])
+        self._shift, self._shift_by_coef = shifts[:, 0].copy(), np.asfortranarray(shifts[:, 1:])
         if self.integrated:
             self._gram = sides.T @ sides
 
     def _decouple(
-        self, information: sparse.coo_array, pulls: np.ndarray, outer: np.ndarray
+        self, information: sparse.coo_array, shifts: np.ndarray, outer: np.ndarray
     ) -> tuple[np.ndarray, sparse.csr_array]:
         """Each grouping on its own, with the others held at their conditional means."""
         whole = information + self.latent.prior_precision(self._slots(outer)) / self._row_precision(outer)
         jacobi = sparse.diags_array(1 / whole.diagonal())
-        means = np.column_stack([cg(whole, pull, rtol=1e-8, maxiter=1000, M=jacobi)[0] for pull in pulls.T])
+        means = np.column_stack(
+            [cg(whole, shift, rtol=1e-8, maxiter=1000, M=jacobi)[0] for shift in shifts.T]
+        )
         across = information.copy()
         across.data[self.latent.owners[across.row] == self.latent.owners[across.col]] = 0
-        return pulls - across @ means, information - across
+        return shifts - across @ means, information - across
 
     def log_dispersion(self, outer: np.ndarray) -> float:
         return float(outer[-1]) if self.dispersion_prior else 0.0
@@ -95,12 +97,12 @@ class Density:
         factor = precision * self._information
         factor[self._prior_entries] += prior
         factorise(starts, targets, factor)
-        pull = precision * (self._pull - self._pull_by_coef @ outer[: len(self.free)])
-        whitened = pull.copy()
+        shift = precision * (self._shift - self._shift_by_coef @ outer[: len(self.free)])
+        whitened = shift.copy()
         solve_lower(starts, rows, factor, whitened)
         effects = whitened + noise
         solve_upper(starts, rows, factor, effects)
-        return prior, factor, pull, whitened, effects
+        return prior, factor, shift, whitened, effects
 
     def linear_predictor(self, outer: np.ndarray, noise: np.ndarray) -> np.ndarray:
         return self._linear(outer[: len(self.free)], self._condition(outer, noise)[-1])
@@ -116,16 +118,16 @@ class Density:
             return -np.inf, gradient, np.zeros_like(noise)
         starts, rows, columns, targets = latent.pattern
         precision = self._row_precision(outer)
-        prior, factor, pull, whitened, effects = self._condition(outer, 0.0 if self.integrated else noise)
+        prior, factor, shift, whitened, effects = self._condition(outer, 0.0 if self.integrated else noise)
         if self.integrated:
             combination = np.concatenate([[1.0], -coef])
             moments = precision * (self._gram @ combination)
             squares, n = combination @ moments, len(self.design)
             value = 0.5 * (whitened @ whitened - squares) - n * outer[-1]
-            gradient[:k], by_dispersion, by_noise, by_pull = moments[1:], squares - n, noise, effects
-            slopes = -effects[rows] * whitened[columns]
-            pull_back(starts, targets, factor, slopes)
-            by_prior = slopes[self._prior_entries]
+            gradient[:k], by_dispersion, by_noise, by_shift = moments[1:], squares - n, noise, effects
+            by_factor = -effects[rows] * whitened[columns]
+            backpropagate(starts, targets, factor, by_factor)
+            by_prior = by_factor[self._prior_entries]
         else:
             linear = self._linear(coef, effects)
             value, score, by_dispersion = self.likelihood.total(linear, self.log_dispersion(outer))
@@ -136,15 +138,15 @@ class Density:
             by_noise -= np.bincount(latent.prior_columns, prior * left, latent.size)
             by_noise -= np.bincount(latent.prior_rows, prior * self._halves * right, latent.size)
             solve_lower(starts, rows, factor, by_noise)
-            by_pull = by_noise.copy()
-            solve_upper(starts, rows, factor, by_pull)
-            slopes = -effects[rows] * by_noise[columns] - by_pull[rows] * whitened[columns]
-            pull_back(starts, targets, factor, slopes)
-            by_prior = slopes[self._prior_entries] - left * right
+            by_shift = by_noise.copy()
+            solve_upper(starts, rows, factor, by_shift)
+            by_factor = -effects[rows] * by_noise[columns] - by_shift[rows] * whitened[columns]
+            backpropagate(starts, targets, factor, by_factor)
+            by_prior = by_factor[self._prior_entries] - left * right
         value -= np.log(factor[starts[:-1]]).sum()
-        gradient[:k] -= precision * (by_pull @ self._pull_by_coef)
+        gradient[:k] -= precision * (by_shift @ self._shift_by_coef)
         if self.gaussian:
-            by_dispersion -= 2 * (precision * (slopes @ self._information) + by_pull @ pull)
+            by_dispersion -= 2 * (precision * (by_factor @ self._information) + by_shift @ shift)
         value += self._add_priors(outer, gradient, np.bincount(latent.prior_slots, by_prior), by_dispersion)
         return (value if math.isfinite(value) else -np.inf), gradient, by_noise
 
@@ -154,17 +156,17 @@ class Density:
         value, k = 0.0, len(self.free)
         for shape, members in self._shapes.items():
             scales = self.scales[members]
-            densities, slopes = shape.log_kernel(outer[members] / scales)
+            densities, derivatives = shape.log_kernel(outer[members] / scales)
             value += densities.sum()
-            gradient[members] += slopes / scales
+            gradient[members] += derivatives / scales
         for covariance, place in self.covariances:
             value += covariance.log_prior(
                 outer[place], by_slot[place.start - k : place.stop - k], gradient[place]
             )
         if self.dispersion_prior:
-            density, slope = self.dispersion_prior.on_log_scale(outer[-1])
+            density, derivative = self.dispersion_prior.on_log_scale(outer[-1])
             value += density
-            gradient[-1] = by_dispersion + slope
+            gradient[-1] = by_dispersion + derivative
         return value
 
     def to_draws(self, outers: np.ndarray, noises: np.ndarray) -> Draws:

@@ -52,18 +52,18 @@ class Folded:
             value, gradient = target(point)
             if np.isfinite(value + gradient.sum()):
                 root = target.root[self._variances]
-                log_weight, slopes = self._weight(at, self._centres[at] + root @ point[: self.n_head])
-                gradient[: self.n_head] += slopes @ root
+                log_weight, by_point = self._weight(at, self._centres[at] + root @ point[: self.n_head])
+                gradient[: self.n_head] += by_point @ root
                 values[at], gradients[at] = value + log_weight + self._log_volumes[at], gradient
         return values, gradients
 
     def _weight(self, at: int, variances: np.ndarray) -> tuple[float, np.ndarray]:
         """The log of one part's weight, and its gradient."""
         gaps = self._centres - variances
-        slopes = np.einsum("mab,mb->ma", self._precisions, gaps)
-        logs = self._log_heights - (gaps * slopes).sum(axis=1) / 2
+        gradients = np.einsum("mab,mb->ma", self._precisions, gaps)
+        logs = self._log_heights - (gaps * gradients).sum(axis=1) / 2
         logs -= np.logaddexp.reduce(logs)
-        return logs[at], slopes[at] - np.exp(logs) @ slopes
+        return logs[at], gradients[at] - np.exp(logs) @ gradients
 
 
 Target = Whitened | Folded

@@ -63,7 +63,7 @@ class Latent:
         ones.data[:] = 1
         structure = (ones.T @ ones).tocoo()
         # A complete factor lets a Gaussian model take far fewer steps, so it may cost more.
-        affordable = (30 * len(problem.outcome) + 3e5) * (4 if problem.family == "gaussian" else 1)
+        affordable = (30 * len(problem.outcome) + 3e5) * (4 if problem.distribution.is_normal else 1)
         if pattern := analyse(structure, min(affordable, 3e7)):
             return pattern, True
         structure.data[self.owners[structure.row] != self.owners[structure.col]] = 0

@@ -13,22 +13,22 @@ class Likelihood:
     """`log_dispersion` is the log of Gaussian sigma or of negative binomial theta."""
 
     def __init__(self, problem: Problem) -> None:
-        self.family, self.outcome, self.trials = problem.family, problem.outcome, problem.trials
+        self.family, self.outcome, self.trials = problem.distribution, problem.outcome, problem.trials
         self._counts, self._repeats = np.unique(self.outcome[self.outcome > 0], return_counts=True)
 
     def total(self, linear: np.ndarray, log_dispersion: float) -> tuple[float, np.ndarray, float]:
         """The log likelihood up to a constant, and its derivatives in the two arguments."""
         y = self.outcome
-        if self.family == "poisson":
-            mean = np.exp(linear)
-            return y @ linear - mean.sum(), y - mean, 0.0
-        if self.family == "binomial":
+        if self.family.has_trials:
             softplus = _softplus(linear)
             return y @ linear - self.trials @ softplus, y - self.trials * np.exp(linear - softplus), 0.0
-        if self.family == "gaussian":
+        if self.family.is_normal:
             score = (y - linear) * math.exp(-2 * log_dispersion)
             squares = score @ (y - linear)
             return -0.5 * squares - len(y) * log_dispersion, score, squares - len(y)
+        if not self.family.has_size:
+            mean = np.exp(linear)
+            return y @ linear - mean.sum(), y - mean, 0.0
         theta, odds = math.exp(log_dispersion), linear - log_dispersion
         softplus = _softplus(odds)
         score = y - (y + theta) * np.exp(odds - softplus)
@@ -38,7 +38,7 @@ class Likelihood:
 
     def saturated(self) -> np.ndarray:
         """A linear predictor that nearly reproduces the outcome."""
-        if self.family == "binomial":
+        if self.family.has_trials:
             return special.logit((self.outcome + 0.5) / (self.trials + 1))
         return np.log(self.outcome + 0.5)
 
@@ -50,14 +50,14 @@ def _softplus(x: np.ndarray) -> np.ndarray:
 
 def pointwise(problem: Problem, linear: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
     """The log likelihood with all constants, as draws x rows. `dispersion` broadcasts against `linear`."""
-    y, trials = problem.outcome, problem.trials
-    if problem.family == "gaussian":
+    y, trials, family = problem.outcome, problem.trials, problem.distribution
+    if family.is_normal:
         return -0.5 * ((y - linear) / dispersion) ** 2 - np.log(dispersion * math.sqrt(2 * math.pi))
-    if problem.family == "poisson":
-        return y * linear - np.exp(linear) - special.gammaln(y + 1)
-    if problem.family == "binomial":
+    if family.has_trials:
         ways = -np.log1p(trials) - special.betaln(y + 1, trials - y + 1)
         return ways + y * linear - trials * _softplus(linear)
+    if not family.has_size:
+        return y * linear - np.exp(linear) - special.gammaln(y + 1)
     counts, positions = np.unique(y, return_inverse=True)
     ways = -np.log(counts + dispersion) - special.betaln(dispersion, counts + 1)
     odds = linear - np.log(dispersion)
@@ -70,43 +70,22 @@ def log_likelihood(problem: Problem, draws: Draws) -> np.ndarray:
 
 
 def derivatives(problem: Problem, linear: np.ndarray, dispersion: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's slope in the linear predictor, and minus its second derivative."""
-    y = problem.outcome
-    if problem.family == "gaussian":
+    """Each row's score in the linear predictor, and minus its second derivative."""
+    y, family = problem.outcome, problem.distribution
+    if family.is_normal:
         return (y - linear) / dispersion**2, np.ones_like(linear) / dispersion**2
-    if problem.family == "poisson":
+    if family.has_trials:
+        total, odds = problem.trials, linear
+    elif family.has_size:
+        total, odds = y + dispersion, linear - np.log(dispersion)
+    else:
         return y - (mean := np.exp(linear)), mean
-    binomial = problem.family == "binomial"
-    total, odds = (problem.trials, linear) if binomial else (y + dispersion, linear - np.log(dispersion))
     expected = total * special.expit(odds)
     return y - expected, expected * special.expit(-odds)
 
 
 def variance(problem: Problem, linear: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
-    if problem.family == "gaussian":
-        return np.ones_like(linear) * dispersion**2
-    mean = inverse_link(problem.family, linear)
-    if problem.family == "binomial":
-        return problem.trials * mean * special.expit(-linear)
-    return mean if problem.family == "poisson" else mean + mean**2 / dispersion
-
-
-def inverse_link(family: str, linear: np.ndarray) -> np.ndarray:
-    if family == "gaussian":
-        return linear
-    return special.expit(linear) if family == "binomial" else np.exp(linear)
-
-
-def simulate(
-    family: str, linear: np.ndarray, trials: np.ndarray, dispersion: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
-    """An outcome for each value of the linear predictor."""
-    mean = inverse_link(family, linear)
-    if family == "gaussian":
-        return rng.normal(mean, dispersion)
-    if family == "binomial":
-        return rng.binomial(trials.astype(np.int64), mean).astype(float)
-    if family == "negative_binomial":
-        mean = rng.gamma(dispersion, mean / dispersion)
-    # NumPy refuses a mean near the largest integer, where the noise no longer counts.
-    return np.where(mean < 1e15, rng.poisson(np.minimum(mean, 1e15)), mean)
+    family = problem.distribution
+    # The logistic is symmetric, and its lower tail keeps its digits.
+    means = family.link().invert(-np.abs(linear) if family.has_trials else linear)
+    return family.variance(means, dispersion) * (dispersion**2 if family.is_normal else problem.trials)

@@ -105,10 +105,10 @@ def _scan(known: Whitened, held: list[int], end: float) -> Iterator[tuple[np.nda
             target = climb(target, noises[:2], tolerance=0.1)[0]
             if not density.gaussian:
                 normal = expected_likelihood(density, target.centre, noises[:4])
-        slope = sum(density(target.centre, noise)[1] @ way for noise in noises[:2])
-        if rising and (slope < 0 or step == n_steps):
+        derivative = sum(density(target.centre, noise)[1] @ way for noise in noises[:2])
+        if rising and (derivative < 0 or step == n_steps):
             yield target.centre, normal
-        rising = slope >= 0
+        rising = derivative >= 0
         target = target._replace(centre=target.centre + way / max(n_steps, 1))
 
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from panelproof.engines.bayes.likelihood import inverse_link, simulate
 from panelproof.engines.bayes.problem import Draws, Problem, linear_predictor, row_chunks
 
 
@@ -36,7 +35,8 @@ def mean_linear(rows: Problem, draws: Draws) -> np.ndarray:
 
 def mean_response(rows: Problem, draws: Draws) -> np.ndarray:
     """The expected outcome, or probability, averaged over the effects of new groups."""
-    if rows.family == "gaussian":
+    family = rows.distribution
+    if family.is_normal:
         return mean_linear(rows, draws)
     n_draws, means = len(draws.coef), np.empty(len(rows.offset))
     # One normal quantile for each draw does the work of a quadrature for each.
@@ -44,9 +44,9 @@ def mean_response(rows: Problem, draws: Draws) -> np.ndarray:
     for chunk in row_chunks(len(means), n_draws):
         part = rows.take(chunk)
         linear, new = linear_predictor(part, draws), _is_new(part)
-        means[chunk] = inverse_link(rows.family, linear).mean(axis=0)
+        means[chunk] = family.link().invert(linear).mean(axis=0)
         linear, variance = linear[:, new], _unknown_variance(part.take(new), draws)
-        if rows.family == "binomial":
+        if family.has_trials:
             shift = nodes * np.sqrt(variance)
             means[chunk][new] = (special.expit(linear + shift) + special.expit(linear - shift)).mean(
                 axis=0
@@ -75,10 +75,9 @@ def quantiles(
         linear = linear_predictor(part, draws)
         if _is_new(part).any():
             linear += np.sqrt(_unknown_variance(part, draws)) * rng.standard_normal((len(linear), 1))
+        values = rows.distribution.link().invert(linear)
         if of_outcome:
-            values = simulate(rows.family, linear, part.trials, draws.dispersion[:, None], rng)
-        else:
-            values = inverse_link(rows.family, linear)
+            values = rows.distribution.simulate(rng, values, part.trials, draws.dispersion[:, None])
         found[:, order[chunk]] = np.quantile(values, shares, axis=0, method="inverted_cdf")
     return found
 
@@ -101,6 +100,8 @@ def outcomes(rows: Problem, draws: Draws, rng: np.random.Generator) -> np.ndarra
     order, found = content_order(rows, draws), np.empty((len(draws.coef), len(rows.offset)))
     for chunk in row_chunks(len(order), len(found)):
         part = rows.take(order[chunk])
-        linear = linear_predictor(part, draws)
-        found[:, order[chunk]] = simulate(rows.family, linear, part.trials, draws.dispersion[:, None], rng)
+        means = rows.distribution.link().invert(linear_predictor(part, draws))
+        found[:, order[chunk]] = rows.distribution.simulate(
+            rng, means, part.trials, draws.dispersion[:, None]
+        )
     return found

@@ -54,8 +54,8 @@ class Prior(NamedTuple):
     def on_log_scale(self, logarithm: float) -> tuple[float, float]:
         """The log density of a positive parameter's logarithm, and its derivative."""
         x = math.exp(logarithm) / self.scale
-        value, slope = self.log_kernel(x)
-        return value + logarithm, slope * x + 1
+        value, derivative = self.log_kernel(x)
+        return value + logarithm, derivative * x + 1
 
 
 class Priors(NamedTuple):

@@ -6,6 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from panelproof.errors import check_choice
+from panelproof.results.families import FAMILIES, Family
+
+_OFFERED = ("gaussian", "binomial", "poisson", "negative_binomial")
+
 
 class Effects(NamedTuple):
     """Columns whose coefficients vary by group, with one covariance matrix."""
@@ -23,6 +28,10 @@ class Problem:
     design: np.ndarray
     groupings: tuple[np.ndarray, ...]  # each row's group, from 0, with every group present
     blocks: tuple[Effects, ...]
+
+    @property
+    def distribution(self) -> Family:
+        return FAMILIES[check_choice("family", self.family, _OFFERED)]
 
     def n_groups(self, grouping: int) -> int:
         return int(self.groupings[grouping].max()) + 1

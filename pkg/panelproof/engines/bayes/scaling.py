@@ -66,7 +66,7 @@ class Scaling:
         self.centre = _centre(problem) if self.fixed.intercepts.any() else 0.0
         self.spread = 1.0
         outcome, offset = problem.outcome, problem.offset + self.centre
-        if problem.family == "gaussian":
+        if problem.distribution.is_normal:
             self.spread = float(np.sqrt(np.mean((outcome - offset) ** 2))) or 1.0
             outcome, offset = _rounded((outcome - offset) / self.spread), np.zeros_like(offset)
         blocks = tuple(b._replace(columns=c.values) for b, c in zip(problem.blocks, self.random, strict=True))
@@ -114,8 +114,8 @@ class Scaling:
 def _centre(problem: Problem) -> float:
     """Where the intercept would be with no other terms."""
     total = problem.outcome.sum()
-    if problem.family == "gaussian":
+    if problem.distribution.is_normal:
         return float(np.mean(problem.outcome - problem.offset))
-    if problem.family == "binomial":
+    if problem.distribution.has_trials:
         return float(special.logit((total + 0.5) / (problem.trials.sum() + 1)) - problem.offset.mean())
     return float(np.log(total + 0.5) - special.logsumexp(problem.offset))

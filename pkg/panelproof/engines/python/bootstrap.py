@@ -12,12 +12,13 @@ from numba import njit
 from scipy import sparse
 
 from panelproof.engines.python.absorb import Absorber
-from panelproof.engines.python.covariance import count_parameters, signed_clusterings
+from panelproof.engines.python.covariance import count_parameters
 from panelproof.engines.python.inversion import invert, p_values
 from panelproof.engines.python.kernels import group_sums
 from panelproof.engines.python.least_squares import Solution
 from panelproof.engines.python.leverage import crossing_effects, full_basis, jackknife_adjusted
 from panelproof.engines.python.sample import Groups
+from panelproof.engines.python.sandwich import signed_clusterings
 from panelproof.errors import EstimationError
 from panelproof.progress import progress_bar
 from panelproof.results.bootstrap import BootstrapAnswer, BootstrapRequest
@@ -95,7 +96,7 @@ def _studentisation(
         n - count_parameters(solution, convention.effects, clusters)
     )
     return on_outcome, [
-        (groups, factor * shrunk) for groups, factor in signed_clusterings(clusters, convention)
+        (groups, factor * shrunk) for groups, factor in signed_clusterings(clusters, convention.factor)
     ]
 
 

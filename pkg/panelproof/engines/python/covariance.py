@@ -1,4 +1,4 @@
-"""Sandwich covariances of a solution, and their small-sample corrections."""
+"""The covariances of a least-squares solution, and their small-sample corrections."""
 
 from collections.abc import Sequence
 
@@ -6,12 +6,25 @@ import numpy as np
 
 from panelproof.engines.python import few_clusters
 from panelproof.engines.python.absorb import Absorber, count_components
-from panelproof.engines.python.kernels import group_sums
 from panelproof.engines.python.least_squares import Solution
 from panelproof.engines.python.leverage import row_inflation
 from panelproof.engines.python.sample import Groups, Sample, combine, is_nested
-from panelproof.errors import EstimationError
-from panelproof.results.linear import CONVENTIONS, SERIAL, Convention, Covariance, CovarianceRequest
+from panelproof.engines.python.sandwich import (
+    Scores,
+    cluster_factor,
+    clustered,
+    plain_meat,
+    sandwich,
+    serial_meat,
+)
+from panelproof.errors import EstimationError, check_choice
+from panelproof.results.linear import (
+    CONVENTIONS,
+    COVARIANCES,
+    SERIAL,
+    Covariance,
+    CovarianceRequest,
+)
 
 
 def sample_clusters(sample: Sample) -> list[Groups]:
@@ -47,7 +60,7 @@ def count_parameters(solution: Solution, rule: str, clusters: Sequence[Groups] =
 
 
 def covariance(solution: Solution, sample: Sample, request: CovarianceRequest, poisson: bool) -> Covariance:
-    kind, convention = request.kind, CONVENTIONS[request.ssc]
+    kind, convention = check_choice("vcov", request.kind, COVARIANCES), CONVENTIONS[request.ssc]
     clusters, n = sample_clusters(sample), sample.n
     counted = count_parameters(solution, convention.effects, clusters)
     residual_df = n - (
@@ -61,25 +74,29 @@ def covariance(solution: Solution, sample: Sample, request: CovarianceRequest, p
         return (few_clusters.bias_reduced if kind == "CR2" else few_clusters.jackknife)(solution, clusters[0])
     counts, lag, repaired = tuple(groups.n for groups in clusters), 0, False
     shrunk = (n if convention.factor == "none" else n - 1) / (n - counted)
+    scores, rule = (
+        Scores(solution.basis, solution.residuals),
+        convention.factor if kind in ("CR1", *SERIAL) else "none",
+    )
     if clusters:
-        matrix, repaired = _clustered(solution, clusters, convention if kind == "CR1" else None)
+        if len(clusters) == 1:
+            matrix = _sandwich(solution, cluster_factor(counts[0], rule) * plain_meat(scores, clusters[0]))
+        else:
+            information = np.eye(solution.basis.shape[1])
+            matrix, repaired = clustered(scores, solution.transform, information, clusters, rule)
         matrix *= shrunk if kind == "CR1" else 1
     elif kind in SERIAL:
-        meat, n_periods, lag = _serial_meat(solution, sample, request)
-        matrix, counts = (
-            _sandwich(solution, meat) * shrunk * _cluster_factor(n_periods, convention),
-            (n_periods,),
-        )
+        meat, n_periods, lag = _serial_meat(scores, sample, request)
+        matrix, counts = _sandwich(solution, meat) * shrunk * cluster_factor(n_periods, rule), (n_periods,)
     elif kind == "iid":
         # The Poisson variance is known, and only fixest corrects it.
         dispersion = shrunk if request.ssc == "fixest" else 1
         dispersion = dispersion if poisson else solution.residuals @ solution.residuals / (n - counted)
         matrix = solution.transform @ solution.transform.T * dispersion
     else:
-        power = {"HC2": -0.5, "HC3": -1}.get(kind)
-        residuals = solution.residuals * (row_inflation(solution, power) if power else 1)
-        scores = solution.basis * residuals[:, None]
-        matrix = _sandwich(solution, scores.T @ scores) * (n / (n - counted) if kind == "HC1" else 1)
+        if power := {"HC2": -0.5, "HC3": -1}.get(kind):
+            scores = Scores(solution.basis, solution.residuals * row_inflation(solution, power))
+        matrix = _sandwich(solution, plain_meat(scores)) * (n / (n - counted) if kind == "HC1" else 1)
     normal = convention.test == "normal" and kind != "iid"
     if normal or (poisson and convention.test != "clusters"):
         df = np.inf
@@ -89,73 +106,18 @@ def covariance(solution: Solution, sample: Sample, request: CovarianceRequest, p
 
 
 def _sandwich(solution: Solution, meat: np.ndarray) -> np.ndarray:
-    matrix = solution.transform @ meat @ solution.transform.T
-    return (matrix + matrix.T) / 2
+    """The basis is orthonormal, so the bread is only the way back to the regressors."""
+    return sandwich(solution.transform, meat)
 
 
-def _cluster_factor(count: int, convention: Convention | None) -> float:
-    return 1 if convention is None or convention.factor == "none" else count / (count - 1)
-
-
-def signed_clusterings(
-    clusters: Sequence[Groups], convention: Convention | None
-) -> list[tuple[Groups, float]]:
-    """Each one-way term of the covariance with its factor. Two ways are their sum less their intersection."""
-    fewest = min(groups.n for groups in clusters)
-    terms = [(groups, 1) for groups in clusters]
-    if len(clusters) == 2:
-        terms.append((combine([groups.codes for groups in clusters]), -1))
-    each = convention is not None and convention.factor == "each"
-    return [
-        (groups, sign * _cluster_factor(groups.n if each else fewest, convention)) for groups, sign in terms
-    ]
-
-
-def _clustered(
-    solution: Solution, clusters: Sequence[Groups], convention: Convention | None
-) -> tuple[np.ndarray, bool]:
-    meats = []
-    for groups, factor in signed_clusterings(clusters, convention):
-        scores = group_sums(solution.basis, groups.codes, groups.n, solution.residuals)
-        meats.append(factor * (scores.T @ scores))
-    meat = np.sum(meats, axis=0)
-    matrix = _sandwich(solution, meat)
-    if len(meats) == 1 or not len(meat):
-        return matrix, False
-    # On the orthonormal basis the eigenvalues, and so the repair, do not depend on any regressor's units.
-    spectrum, axes = np.linalg.eigh(meat)
-    if spectrum[0] >= -1e-10 * np.trace(meats[0] + meats[1]):
-        return matrix, False
-    repaired = _sandwich(solution, axes * spectrum.clip(min=0) @ axes.T)
-    # Clipping leaves next to nothing of a negative variance, which would read as great precision.
-    one_way = np.maximum(*(np.diag(_sandwich(solution, meat)) for meat in meats[:2]))
-    raised = np.where(np.diag(matrix) <= 0, np.maximum(one_way - np.diag(repaired), 0), 0)
-    return repaired + np.diag(raised), True
-
-
-def _serial_meat(
-    solution: Solution, sample: Sample, request: CovarianceRequest
-) -> tuple[np.ndarray, int, int]:
-    """Bartlett's kernel over calendar distance: within units (Newey-West) or on period totals (Driscoll-Kraay)."""
+def _serial_meat(scores: Scores, sample: Sample, request: CovarianceRequest) -> tuple[np.ndarray, int, int]:
+    """Also returns the number of periods and the lag."""
     model = sample.model
     assert model.periods is not None and model.unit_codes is not None
-    times, time_codes = np.unique(sample.select(model.periods), return_inverse=True)
-    if len(times) < 2:
+    periods = sample.select(model.periods)
+    n_periods = combine([periods - periods.min()]).n
+    if n_periods < 2:
         raise EstimationError(f"{request.kind} needs more than one period in the sample.")
-    lag = int(len(times) ** 0.25) if request.lag is None else request.lag
-    if request.kind == "DK":
-        places, scores = (
-            times,
-            group_sums(solution.basis, time_codes.astype(np.int32), len(times), solution.residuals),
-        )
-    else:
-        # Units are laid end to end on one line, further apart than any lag reaches.
-        places = sample.select(model.unit_codes) * (times[-1] - times[0] + lag + 1) + times[time_codes]
-        order = np.argsort(places)
-        places, scores = places[order], (solution.basis * solution.residuals[:, None])[order]
-    meat = scores.T @ scores
-    for apart in range(1, min(lag, len(times) - 1) + 1):
-        kernel = (1 - (places[apart:] - places[:-apart]) / (lag + 1)).clip(min=0)
-        product = (scores[apart:] * kernel[:, None]).T @ scores[:-apart]
-        meat += product + product.T
-    return meat, len(times), lag
+    lag = int(n_periods**0.25) if request.lag is None else request.lag
+    units = sample.select(model.unit_codes) if request.kind == "NW" else None
+    return serial_meat(scores, periods, units, lag), n_periods, lag

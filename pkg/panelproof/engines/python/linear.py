@@ -1,12 +1,9 @@
 """feols, fepois and lsdv in the Python engine."""
 
-import platform
 from typing import NamedTuple
 
 import numpy as np
-import scipy
 
-from panelproof import __version__
 from panelproof.engines.python import few_clusters
 from panelproof.engines.python.absorb import Absorber
 from panelproof.engines.python.bootstrap import wild_bootstrap
@@ -15,17 +12,11 @@ from panelproof.engines.python.design import check_size, fill_columns, plan_colu
 from panelproof.engines.python.least_squares import Solution, least_squares, refuse_constant, two_stage
 from panelproof.engines.python.poisson import fit_poisson
 from panelproof.engines.python.sample import Groups, Sample
-from panelproof.errors import EstimationError
+from panelproof.engines.python.versions import VERSIONS
+from panelproof.errors import EstimationError, check_choice
 from panelproof.formula.model import ColumnKey, Model
 from panelproof.results.bootstrap import BootstrapAnswer, BootstrapRequest
 from panelproof.results.linear import Covariance, CovarianceRequest, Estimate, Influence, Values
-
-VERSIONS = {
-    "panelproof": __version__,
-    "Python": platform.python_version(),
-    "NumPy": np.__version__,
-    "SciPy": scipy.__version__,
-}
 
 
 class _State(NamedTuple):
@@ -40,7 +31,7 @@ class PythonLinear:
     """The fit is made on first need and kept with the model, so that each question costs only its own work."""
 
     def __init__(self, model: Model, estimator: str) -> None:
-        self.model, self.estimator = model, estimator
+        self.model, self.estimator = model, check_choice("estimator", estimator, ("feols", "lsdv", "fepois"))
         owner = model.same_fit_as or model
         sample = None
         if "python" not in owner.cache:

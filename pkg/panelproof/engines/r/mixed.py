@@ -3,8 +3,8 @@
 from panelproof.engines.r.glm import names_in_r, read_design, scalars
 from panelproof.engines.r.models import call_on, column_keys
 from panelproof.formula.model import Model
+from panelproof.results.glm import MAX_EFFECTS_PER_ROW
 from panelproof.results.mixed import (
-    MAX_EFFECTS_PER_ROW,
     POISSON_SIZE,
     SINGULAR_BELOW,
     Component,

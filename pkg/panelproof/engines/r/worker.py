@@ -46,6 +46,12 @@ def read_message(stream: io.RawIOBase) -> Any:
     return pickle.loads(read_exactly(stream, memoryview(bytearray(size))))
 
 
+def source_files(code: Path) -> list[Path]:
+    """The R files that define functions. The others are programs."""
+    paths = sorted(code.rglob("*.R"))
+    return [path for path in paths if path.relative_to(code).parts[0] not in ("scripts", "replication")]
+
+
 class _Session:
     def __init__(self, requests: io.RawIOBase, code: Path) -> None:
         from rpy2 import rinterface
@@ -59,7 +65,7 @@ class _Session:
         # The functions see the attached base packages, but never the global environment.
         base = rinterface.baseenv
         self.functions = base["new.env"](parent=base["parent.env"](rinterface.globalenv))
-        for path in sorted(code.glob("*.R")):
+        for path in source_files(code):
             base["sys.source"](str(path), envir=self.functions)
 
     def to_r(self, value: Any) -> Any:
@@ -97,7 +103,8 @@ class _Session:
         kind = {"d": r.FloatSexpVector, "i": r.IntSexpVector, "?": r.BoolSexpVector, "B": r.ByteSexpVector}[
             code
         ]
-        vector = kind.from_memoryview(view.cast("i" if code == "?" else code)) if length else kind([])  # type: ignore[call-overload]
+        cells = view.cast("i" if code == "?" else code)  # type: ignore[call-overload]
+        vector = kind.from_memoryview(cells) if length else kind([])
         if len(shape) > 1:
             vector.do_slot_assign("dim", r.IntSexpVector(shape))
         return vector

@@ -5,7 +5,6 @@ from numba import njit
 from scipy import linalg, sparse
 
 from panelproof.engines.python.gee.correlation import STRUCTURES, Independence
-from panelproof.engines.python.glm import families
 from panelproof.engines.python.glm.problem import (
     Problem,
     build_problem,
@@ -14,9 +13,11 @@ from panelproof.engines.python.glm.problem import (
     sorting_order,
     usable_sample,
 )
-from panelproof.errors import EstimationError
+from panelproof.engines.python.sandwich import Scores, plain_meat, sandwich
+from panelproof.errors import EstimationError, check_choice
 from panelproof.formula.model import Model
-from panelproof.results.gee import GeeEstimate, GeeRequest
+from panelproof.results.families import Link, family_named
+from panelproof.results.gee import GEE_LINKS, GeeEstimate, GeeRequest
 
 _MOST_ITERATIONS = 300
 _SETTLED = 1e-8  # the last step, in standard errors
@@ -27,20 +28,20 @@ class _Equations:
     """The estimating equations under one working correlation, as they stand at the last `move_to`."""
 
     def __init__(self, problem: Problem, request: GeeRequest, correlation: Independence) -> None:
-        self.problem, self.request, self.correlation = problem, request, correlation
+        self.problem, self.link, self.correlation = problem, problem.family.link(request.link), correlation
         self._roots, self._mass = np.sqrt(problem.weights), problem.weights.sum()
         self._runs = group_runs(correlation.starts, problem.basis.shape[1])
 
     def move_to(self, coef: np.ndarray) -> bool:
         """False where these coefficients give a mean outside the family's range."""
-        problem, (family, link, *_) = self.problem, self.request
+        problem, link = self.problem, self.link
         linear = problem.basis @ coef
         linear += problem.offset
-        if link == "inverse" and not linear.min() > 0:
+        if link.needs_positive and not linear.min() > 0:
             return False
         self.coef = coef
-        self.means, slopes = families.means_and_slopes(link, linear)
-        variances = families.variance(family, self.means)
+        self.means, slopes = link.means_and_slopes(linear)
+        variances = problem.family.variance(self.means)
         self.slopes, residuals, squares, squared_means = _standardise(
             problem.outcome, self.means, slopes, variances, self._roots
         )
@@ -81,8 +82,9 @@ class _Equations:
         self.final_information = self.information()
         step = np.linalg.solve(self.final_information, self.score)
         size = np.sqrt(abs(step @ self.score) / (self.scale * self.problem.weights.mean()))
-        has_units = self.request.link in ("identity", "inverse")
-        return bool(size < 100 * max(_SETTLED, self._noise) and (has_units or np.abs(step).max() < 1e-4))
+        return bool(
+            size < 100 * max(_SETTLED, self._noise) and (self.link.has_units or np.abs(step).max() < 1e-4)
+        )
 
     def solve(self, coef: np.ndarray) -> bool:
         """Fisher scoring. Near the solution the information is kept, and Anderson's mixing makes up for that."""
@@ -143,17 +145,18 @@ def _mix(points: np.ndarray, steps: np.ndarray) -> np.ndarray:
     return steps[-1] - shares @ (changes + points[:-1] - points[-1])
 
 
-def _starting_coefficients(problem: Problem, link: str) -> np.ndarray:
-    means = families.starting_means(link, problem.outcome, problem.weights)
+def _starting_coefficients(problem: Problem, link: Link) -> np.ndarray:
+    means = link.starting_means(problem.outcome, problem.weights)
     n = len(means)
-    coef = (families.apply_link(link, means) - problem.offset) @ problem.basis / n
-    if link == "inverse" and not (problem.basis @ coef + problem.offset).min() > 0:
+    coef = (link.apply(means) - problem.offset) @ problem.basis / n
+    if link.needs_positive and not (problem.basis @ coef + problem.offset).min() > 0:
         return (1 / means.mean() - problem.offset) @ problem.basis / n
     return coef
 
 
 def fit_gee(model: Model, request: GeeRequest) -> GeeEstimate:
-    sample = usable_sample(model, request.family, whole=False)
+    family = family_named(check_choice("family", request.family, GEE_LINKS))
+    sample = usable_sample(model, family.name, whole=False)
     clusters = sample.groups(model.clusters[0])
     if clusters.n < 2:
         raise EstimationError("GEE needs two clusters or more, and the usable rows form one.")
@@ -168,11 +171,11 @@ def fit_gee(model: Model, request: GeeRequest) -> GeeEstimate:
         periods -= periods.min()
     order = sorting_order(clusters.codes * (periods.max() + 1) + periods)
     periods = periods[order] if order is not None and len(periods) > 1 else periods
-    problem, starts = build_problem(sample, request.family, order), group_starts(clusters.sizes)
+    problem, starts = build_problem(sample, family, order), group_starts(clusters.sizes)
     correlation = STRUCTURES[request.corstr](starts, periods, problem.weights)
 
     with np.errstate(all="ignore"):
-        start = _starting_coefficients(problem, request.link)
+        start = _starting_coefficients(problem, family.link(request.link))
         equations = _solved(problem, request, Independence(starts, periods, problem.weights), start)
         information = equations.final_information
         independent = information / equations.scale
@@ -182,16 +185,16 @@ def fit_gee(model: Model, request: GeeRequest) -> GeeEstimate:
             information = equations.final_information
 
     inverse, scores = np.linalg.inv(information), equations.cluster_scores()
-    robust = inverse @ (scores.T @ scores) @ inverse
+    robust = sandwich(inverse, plain_meat(Scores(scores)))
     covariance = inverse * equations.scale if request.vcov == "model" else robust
     if request.vcov == "bias-corrected":
         covariance = _mancl_derouen(equations, information, scores)
     transform = problem.transform
-    quasi = families.quasi_likelihood(request.family, problem.outcome, equations.means)
+    quasi = family.quasi_likelihood(problem.outcome, equations.means)
     return GeeEstimate(
         design=problem.design,
         coef=transform @ equations.coef,
-        vcov=transform @ covariance @ transform.T,
+        vcov=sandwich(transform, covariance),
         model_variances=((transform @ inverse) * transform).sum(axis=1)
         * equations.scale
         * problem.weights.mean(),
@@ -236,4 +239,4 @@ def _mancl_derouen(equations: _Equations, information: np.ndarray, scores: np.nd
                 "Remove the term that singles it out."
             )
         changes[cluster] = np.linalg.solve(identity - own, changes[cluster])
-    return whiten.T @ (changes.T @ changes) @ whiten
+    return sandwich(whiten.T, plain_meat(Scores(changes)))

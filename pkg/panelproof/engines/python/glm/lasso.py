@@ -8,10 +8,8 @@ from collections.abc import Iterator
 
 import numpy as np
 from numba import njit
-from scipy import special
 
 from panelproof.engines.python.design import fill_columns, plan_columns
-from panelproof.engines.python.glm import families
 from panelproof.engines.python.glm.problem import (
     describe_design,
     outcome_and_weights,
@@ -19,43 +17,45 @@ from panelproof.engines.python.glm.problem import (
     usable_sample,
 )
 from panelproof.engines.python.glm.separation import weighted_gram
-from panelproof.errors import EstimationError
+from panelproof.errors import EstimationError, check_choice
 from panelproof.formula.model import Model
 from panelproof.progress import progress_bar
-from panelproof.results.gee import GEE_LINKS
-from panelproof.results.lasso import N_PENALTIES, LassoPath
+from panelproof.results.families import Family, family_named
+from panelproof.results.lasso import LASSO_FAMILIES, N_PENALTIES, LassoPath
 
 
 class _Lasso:
     """On the rows of positive weight. The first column is the intercept, which has no penalty."""
 
     def __init__(
-        self, family: str, columns: np.ndarray, outcome: np.ndarray, weights: np.ndarray, offset: np.ndarray
+        self,
+        family: Family,
+        columns: np.ndarray,
+        outcome: np.ndarray,
+        weights: np.ndarray,
+        offset: np.ndarray,
     ) -> None:
-        self.family, self.link = family, GEE_LINKS[family][0]
+        self.family, self.link = family, family.link()
         self.columns, self.outcome, self.offset = columns, outcome, offset
         self.weights = weights / weights.sum()
         moments = weighted_gram(columns, self.weights)
         variances = np.diag(moments) - moments[0] ** 2
         self.spread = np.sqrt(np.where(variances > 1e-12, variances, 0))
         mean = self.weights @ outcome
-        if family != "gaussian" and not (mean > 0 and (family == "poisson" or mean < 1 - 1e-12)):
+        if not family.bounds[0] < mean < family.bounds[1] - 1e-12:
             raise EstimationError(
                 "Without one of the folds the outcome never varies. There are too few events."
             )
         self.coef = np.zeros(columns.shape[1])
         self._gram: np.ndarray | None = None
-        self.coef[0] = families.apply_link(self.link, np.array([mean]))[0] - self.weights @ offset
+        self.coef[0] = self.link.apply(np.array([mean]))[0] - self.weights @ offset
         self._loss = self._move_to(self.coef)
-        self._unit = self.weights @ (outcome - offset - self.coef[0]) ** 2 if family == "gaussian" else mean
+        self._unit = self.weights @ (outcome - offset - self.coef[0]) ** 2 if family.is_normal else mean
         self.solve(np.append(0, np.full(len(self.coef) - 1, np.inf)))
 
     def _move_to(self, coef: np.ndarray) -> float:
-        linear = self.columns @ coef + self.offset
-        self.means, self._slopes = families.means_and_slopes(self.link, linear)
-        if self.family == "poisson":
-            return self.weights @ (self.means - self.outcome * linear)
-        return -self.weights @ families.quasi_likelihood(self.family, self.outcome, self.means)
+        self.means, self._slopes = self.link.means_and_slopes(self.columns @ coef + self.offset)
+        return -self.weights @ self.family.quasi_likelihood(self.outcome, self.means)
 
     def score(self) -> np.ndarray:
         return (self.weights * (self.outcome - self.means)) @ self.columns
@@ -93,10 +93,9 @@ def _descend(
     for _ in range(5000):
         largest = 0.0
         for j in range(len(coef)):
-            pull = score[j] + gram[j, j] * coef[j]
-            target = (
-                np.sign(pull) * (abs(pull) - penalties[j]) / gram[j, j] if abs(pull) > penalties[j] else 0.0
-            )
+            partial = score[j] + gram[j, j] * coef[j]
+            excess = abs(partial) - penalties[j]
+            target = np.sign(partial) * excess / gram[j, j] if excess > 0 else 0.0
             change, coef[j] = target - coef[j], target
             if change != 0:
                 for k in range(len(coef)):
@@ -107,19 +106,15 @@ def _descend(
     return coef
 
 
-def _deviance(family: str, outcome: np.ndarray, means: np.ndarray) -> np.ndarray:
-    if family == "gaussian":
-        return (outcome - means) ** 2
-    if family == "poisson":
-        return 2 * special.kl_div(outcome, means)
+def _deviance(family: Family, outcome: np.ndarray, means: np.ndarray) -> np.ndarray:
     # As in cv.glmnet, one confident miss cannot decide the choice.
-    means = means.clip(1e-5, 1 - 1e-5)
-    return 2 * (special.rel_entr(outcome, means) + special.rel_entr(1 - outcome, 1 - means))
+    return family.deviance(outcome, means.clip(1e-5, 1 - 1e-5) if family.has_trials else means)
 
 
-def fit_lasso(model: Model, family: str, folds: np.ndarray) -> LassoPath:
+def fit_lasso(model: Model, family_name: str, folds: np.ndarray) -> LassoPath:
     """`folds` numbers each of the model's rows' fold from 0."""
-    sample = usable_sample(model, family, whole=False)
+    family = family_named(check_choice("family", family_name, LASSO_FAMILIES))
+    sample = usable_sample(model, family.name, whole=False)
     (outcome, weights), offset, folds = outcome_and_weights(sample), sample.offset(), sample.select(folds)
     offset = np.zeros(sample.n) if offset is None else offset
     planned = plan_columns(sample, model.regressors)

@@ -9,17 +9,19 @@ import numpy as np
 from panelproof.engines.python.design import fill_columns, plan_columns
 from panelproof.engines.python.glm.separation import refuse_separation
 from panelproof.engines.python.kernels import centre
-from panelproof.engines.python.linear import VERSIONS
 from panelproof.engines.python.rank import negligible_norms, orthonormalise
 from panelproof.engines.python.sample import Sample
+from panelproof.engines.python.versions import VERSIONS
 from panelproof.errors import DataError, EstimationError
 from panelproof.formula.model import ColumnKey, Model
+from panelproof.results.families import Family, family_named
 from panelproof.results.glm import Design
 
 _CELLS_AT_ONCE = 32_768  # a run of rows that stays in the processor's cache
 
 
 class Problem(NamedTuple):
+    family: Family
     design: Design
     basis: np.ndarray  # row-major, with orthogonal columns whose mean square is one
     transform: np.ndarray  # from the basis's coefficients to the regressors'
@@ -35,7 +37,7 @@ def usable_sample(model: Model, family: str, whole: bool) -> Sample:
     if model.failures is not None:
         sample.drop(sample.values(model.response) + sample.values(model.failures) == 0, "no trials")
     outcome = outcome_and_weights(sample)[0]
-    has_information = model.offsets and family != "binomial" and outcome[0] != 0
+    has_information = model.offsets and not family_named(family).has_trials and outcome[0] != 0
     if outcome.min() == outcome.max() and not has_information:
         label = model.variables[model.response].label
         raise DataError(f"The outcome {label} is the same in every row, so there is nothing to explain.")
@@ -44,18 +46,10 @@ def usable_sample(model: Model, family: str, whole: bool) -> Sample:
 
 def check_outcome(sample: Sample, family: str, whole: bool) -> None:
     model = sample.model
-    counts = [v for v in (model.response, model.failures) if v is not None]
-    for variable in counts if family != "gaussian" else ():
-        values, need = sample.values(variable), ""
-        is_share = family == "binomial" and model.failures is None
-        fractional = whole and bool((values != np.rint(values)).any())
-        if is_share and (values.min() < 0 or values.max() > 1 or fractional):
-            need = ("0 or 1" if whole else "from 0 to 1") + ", or written as cbind(successes, failures)"
-        elif family == "gamma" and values.min() <= 0:
-            need = "above zero"
-        elif values.min() < 0 or fractional:
-            need = "whole numbers from zero up" if whole else "zero or more"
-        if need:
+    for variable in (v for v in (model.response, model.failures) if v is not None):
+        if need := family_named(family).unmet_need(
+            sample.values(variable), whole, model.failures is not None
+        ):
             raise DataError(
                 f"In the {family} family {model.variables[variable].label} must be {need}. "
                 "Recode it, or choose another family."
@@ -96,7 +90,7 @@ def standard_basis(
     return np.multiply(basis, root, order="C"), kept, transform * root
 
 
-def build_problem(sample: Sample, family: str, order: np.ndarray | None) -> Problem:
+def build_problem(sample: Sample, family: Family, order: np.ndarray | None) -> Problem:
     planned = plan_columns(sample, sample.model.regressors)
     basis, kept, transform = standard_basis(sample, planned, order)
     if not 0 < len(kept) < sample.n:
@@ -108,10 +102,9 @@ def build_problem(sample: Sample, family: str, order: np.ndarray | None) -> Prob
     vectors = (*outcome_and_weights(sample), np.zeros(sample.n) if offset is None else offset)
     # Copies, since Numba compiles anew for the read-only arrays that a frame may lend.
     outcome, weights, offset = (vector.copy() if order is None else vector[order] for vector in vectors)
-    if family not in ("gaussian", "gamma"):
-        sides = (family == "binomial") * (outcome == 1).astype(np.int8) - (outcome == 0)
-        refuse_separation(sample, design.keys, basis, transform, sides)
-    return Problem(design, basis, transform, outcome, weights, offset)
+    if family.is_discrete:
+        refuse_separation(sample, design.keys, basis, transform, family.sides(outcome))
+    return Problem(family, design, basis, transform, outcome, weights, offset)
 
 
 def describe_design(sample: Sample, planned: Sequence[ColumnKey], kept: Sequence[int]) -> Design:

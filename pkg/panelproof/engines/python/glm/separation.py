@@ -35,12 +35,12 @@ def escape_direction(basis: np.ndarray, sides: np.ndarray) -> np.ndarray | None:
         with np.errstate(over="ignore"):
             return np.where(inner, _INNER_WEIGHT * values**2 / 2, np.exp(-sides * values)).sum()
 
-    weights, pulls = 1 + (_INNER_WEIGHT - 1) * inner, sides.astype(float)
+    weights, scores = 1 + (_INNER_WEIGHT - 1) * inner, sides.astype(float)
     for _ in range(200):
         spectrum, axes = np.linalg.eigh(weighted_gram(basis, weights))
         if spectrum[0] < 1e-13 * max(spectrum[-1], len(basis)):
             break
-        step = axes @ (pulls @ basis @ axes / spectrum)
+        step = axes @ (scores @ basis @ axes / spectrum)
         change = basis @ step
         if (sides * change).max() < 0.9:
             return None
@@ -49,7 +49,7 @@ def escape_direction(basis: np.ndarray, sides: np.ndarray) -> np.ndarray | None:
             length /= 2
         coef, linear = coef + length * step, linear + length * change
         weights = np.where(inner, _INNER_WEIGHT, np.exp(-sides * linear))
-        pulls = weights * np.where(inner, -linear, sides)
+        scores = weights * np.where(inner, -linear, sides)
     return coef
 
 

@@ -9,22 +9,26 @@ from panelproof.engines.python.mixed.factorisation import Coupling, Factor
 from panelproof.engines.python.mixed.laplace import find_modes
 from panelproof.engines.python.mixed.likelihood import Likelihood, Rows, row_derivatives
 from panelproof.engines.python.mixed.optimiser import not_converged
+from panelproof.results.families import IDENTITY, LOG, POISSON, family_named, link_named
 from panelproof.results.mixed import MixedEstimate
 
 # The trapezoid rule converges geometrically on smooth integrands that vanish at both ends.
 _GRID = np.linspace(-14, 14, 141)
 
 
-def average_over_effects(link: str, linear: np.ndarray, variances: np.ndarray) -> np.ndarray:
+def average_over_effects(link_name: str, linear: np.ndarray, variances: np.ndarray) -> np.ndarray:
     """The mean outcome where the predictor is normal with these means and variances."""
-    if link != "logit":
-        return linear if link == "identity" else np.exp(linear + variances / 2)
-    means, errors = special.expit(linear), np.sqrt(variances)
+    link = link_named(link_name)
+    if link is IDENTITY:
+        return linear
+    if link is LOG:
+        return np.exp(linear + variances / 2)
+    means, errors = link.invert(linear), np.sqrt(variances)
     if (uncertain := errors > 0).any():
         step = 0.5 / max(1, errors[uncertain].max())
         linear, errors, means[uncertain] = linear[uncertain], errors[uncertain], 0
         for point in np.arange(-9, 9, step):
-            means[uncertain] += special.expit(linear + errors * point) * np.exp(-(point**2) / 2)
+            means[uncertain] += link.invert(linear + errors * point) * np.exp(-(point**2) / 2)
         means[uncertain] *= step / np.sqrt(2 * np.pi)
     return means
 
@@ -33,11 +37,17 @@ class Evidence:
     """Rows with outcomes, under a fit's parameters. `fixed` is the predictor without the effects to be found."""
 
     def __init__(
-        self, family: str, estimate: MixedEstimate, outcome: np.ndarray, trials: np.ndarray, fixed: np.ndarray
+        self,
+        family_name: str,
+        estimate: MixedEstimate,
+        outcome: np.ndarray,
+        trials: np.ndarray,
+        fixed: np.ndarray,
     ) -> None:
         self._sigma, self._rows, self._fixed, self._outcome = estimate.sigma, None, fixed, outcome
-        if family != "gaussian":
-            family = "poisson" if family == "negative_binomial" and np.isinf(estimate.size) else family
+        family = family_named(family_name)
+        if not family.is_normal:
+            family = POISSON if family.has_size and np.isinf(estimate.size) else family
             likelihood = Likelihood(family, np.array(outcome), np.array(trials))
             log_size = np.log(estimate.size) if likelihood.has_size else 0.0
             self._rows, self._fixed = likelihood.rows(log_size), fixed - log_size

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from panelproof.engines.python.glm import families
 from panelproof.engines.python.glm.problem import Problem, build_problem, sorting_order, usable_sample
 from panelproof.engines.python.mixed.gaussian import Profiled
 from panelproof.engines.python.mixed.optimiser import Objective, Optimum
 from panelproof.engines.python.mixed.peaks import Landscape, Peak
 from panelproof.engines.python.mixed.terms import Term, build_terms, pack, refuse_unidentified, unpack
-from panelproof.errors import EstimationError
+from panelproof.errors import EstimationError, check_choice
 from panelproof.formula.model import Model
+from panelproof.results.families import family_named
 from panelproof.results.mixed import (
     MIXED_LINKS,
     QUADRATURE_LADDER,
@@ -27,12 +27,13 @@ from panelproof.results.mixed import (
 
 def fit_mixed(model: Model, request: MixedRequest, hint: MixedEstimate | None = None) -> MixedEstimate:
     """The highest maximum. `hint` is one more start."""
-    sample = usable_sample(model, request.family, whole=True)
+    family = family_named(check_choice("family", request.family, MIXED_LINKS))
+    sample = usable_sample(model, family.name, whole=True)
     tuned = has_one_intercept(model)
     order = sorting_order(sample.groups(model.random_effects[0].grouping).codes) if tuned else None
     terms = build_terms(sample, order)
-    problem = build_problem(sample, request.family, order)
-    refuse_unidentified(terms, problem, request.family)
+    problem = build_problem(sample, family, order)
+    refuse_unidentified(terms, problem)
     points = request.nagq or 1
     with np.errstate(all="ignore"):
         peaks = Landscape(problem, terms, request, points).search(hint)
@@ -47,7 +48,7 @@ def fit_mixed(model: Model, request: MixedRequest, hint: MixedEstimate | None = 
             peak for peak, shift in zip(peaks[1:], shifts[1:], strict=True) if shift < QUADRATURE_SETTLED
         ]
         lower = tuple(_locate(problem, peak) for peak in settled)
-        estimate = _describe(problem, request.family, peaks[0])
+        estimate = _describe(problem, peaks[0])
     return estimate._replace(nagq=points, quadrature_shift=shifts[0], lower_maxima=lower)
 
 
@@ -90,7 +91,7 @@ def _refuse_flat(objective: Objective, optimum: Optimum, n_theta: int) -> None:
         )
 
 
-def _describe(problem: Problem, family: str, peak: Peak) -> MixedEstimate:
+def _describe(problem: Problem, peak: Peak) -> MixedEstimate:
     objective, optimum = peak
     p, terms = objective.n_fixed, objective.terms
     params, value = _on_boundary(objective, terms, optimum.params)
@@ -111,8 +112,8 @@ def _describe(problem: Problem, family: str, peak: Peak) -> MixedEstimate:
         _refuse_flat(objective, optimum, len(pack(factors)))
 
     size = float(np.exp(params[-1])) if peak.has_size else np.inf
-    means = families.means_and_slopes(MIXED_LINKS[family], linear)[0]
-    variances = means + means**2 / size if peak.has_size else families.variance(family, means)
+    means = problem.family.link().means_and_slopes(linear)[0]
+    variances = problem.family.variance(means, size)
     return MixedEstimate(
         design=problem.design,
         coef=problem.transform @ coef,

@@ -47,11 +47,11 @@ class Profiled(Objective):
         self.coef, self.covariance = self._pooled + shift, inverse * self.sigma**2
         self._contrast = np.append(-shift, 1)
         value = log_determinant / 2 + self._df * (1 + np.log(2 * np.pi * self.sigma**2)) / 2 + self._constant
-        slopes = np.outer(self._contrast, self._contrast) / self.sigma**2
+        by_moments = np.outer(self._contrast, self._contrast) / self.sigma**2
         if self._reml:
             value += np.log(np.diag(root)[:-1]).sum()
-            slopes[:-1, :-1] += inverse
-        return value, slopes
+            by_moments[:-1, :-1] += inverse
+        return value, by_moments
 
     def scales(self, params: np.ndarray) -> np.ndarray:
         return natural_scales(self.terms, params, 1.0)
@@ -87,10 +87,10 @@ class GaussianIntercept(Profiled):
     def evaluate(self, params: np.ndarray) -> tuple[float, np.ndarray]:
         inflation = 1 + params[0] ** 2 * self._sizes
         weights = self._sizes / inflation
-        value, slopes = self._profile(
+        value, by_moments = self._profile(
             self._within + self._between(weights), self._repeats @ np.log(inflation)
         )
-        return value, params * (self._repeats @ weights - (slopes * self._between(weights**2)).sum())
+        return value, params * (self._repeats @ weights - (by_moments * self._between(weights**2)).sum())
 
     def modes(self, params: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         self.evaluate(params)
@@ -130,12 +130,12 @@ class GaussianSparse(Profiled):
             excess = coupling.matrix(loadings, rows) @ shifts - self._columns(rows)
             moments += excess.T @ excess
             coupling.add_products(sums, rows, np.hstack([term.basis[rows] for term in self.terms]), excess)
-        value, slopes = self._profile(moments, self._factor.log_determinant)
+        value, by_moments = self._profile(moments, self._factor.log_determinant)
         gradient = by_term(self.terms, self._factor.solved_rows())
         for part, block in zip(gradient, coupling.blocks, strict=True):
             for a, b in zip(*np.tril_indices(len(part)), strict=True):
                 of_a, of_b = (slice(block[0, at], block[-1, at] + 1, len(part)) for at in (a, b))
-                part[a, b] += (sums[of_a].T @ shifts[of_b] * slopes).sum()
+                part[a, b] += (sums[of_a].T @ shifts[of_b] * by_moments).sum()
         return value, pack(gradient)
 
     def modes(self, params: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:

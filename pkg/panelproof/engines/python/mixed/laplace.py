@@ -81,7 +81,7 @@ class Laplace(Objective):
         self._last: tuple[Any, ...] = ()
         try:
             modes, value, derivatives, observed = find_modes(coupling, loadings, rows, fixed, self._modes)
-            _, scores, curvatures, information, slopes = derivatives
+            _, scores, curvatures, information, information_derivatives = derivatives
             expected = Factor(coupling, loadings, information) if has_size else observed
         except np.linalg.LinAlgError:
             self._modes = np.zeros_like(self._modes)
@@ -90,7 +90,7 @@ class Laplace(Objective):
         self._modes, self._last = modes, (loadings, information, expected)
 
         leverages = np.einsum("ij,ij->i", solved, loadings)
-        by_row = scores - slopes * leverages / 2
+        by_row = scores - information_derivatives * leverages / 2
         # The determinant also changes because the modes move.
         adjoint = observed.solve(by_row @ matrix - modes)
         carried = matrix @ adjoint
@@ -101,7 +101,9 @@ class Laplace(Objective):
             solved[part] += by_row[part, None] * modes[at] + scores[part, None] * adjoint[at]
         gradient = [by_row @ problem.basis, pack(by_term(self.terms, solved))]
         if has_size:
-            by_size = self.likelihood.slope_of_constants(rows.size) - information @ (leverages / 2 + carried)
+            by_size = self.likelihood.derivative_of_constants(rows.size) - information @ (
+                leverages / 2 + carried
+            )
             by_size -= rows.size * np.logaddexp(0, fixed + matrix @ modes).sum()
             gradient.append([by_size - by_row.sum()])
         return expected.log_determinant / 2 - value, -np.concatenate(gradient)

@@ -10,6 +10,8 @@ import numpy as np
 from numba import njit
 from scipy import special
 
+from panelproof.results.families import Family
+
 compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
 inlined = njit(
     error_model="numpy", inline="always"
@@ -29,15 +31,14 @@ class Rows(NamedTuple):
 
 
 class Likelihood:
-    def __init__(self, family: str, outcome: np.ndarray, trials: np.ndarray) -> None:
-        self.has_size = family == "negative_binomial"
-        is_binomial = family == "binomial"
-        self._counts = np.rint(outcome * trials) if is_binomial else outcome
-        self._trials = trials if is_binomial else np.zeros(len(outcome))
+    def __init__(self, family: Family, outcome: np.ndarray, trials: np.ndarray) -> None:
+        self.has_size = family.has_size
+        self._counts = np.rint(outcome * trials) if family.has_trials else outcome
+        self._trials = trials if family.has_trials else np.zeros(len(outcome))
         mean = self._counts.mean()
-        self.row_information = mean * (1 - mean / trials.mean()) if is_binomial else mean
+        self.row_information = mean * (1 - mean / trials.mean()) if family.has_trials else mean
         self._constants = -special.gammaln(self._counts + 1)
-        if is_binomial:
+        if family.has_trials:
             self._constants += special.gammaln(trials + 1) - special.gammaln(trials - self._counts + 1)
         if self.has_size:
             self._values, self._places, self._repeats = np.unique(
@@ -51,7 +52,7 @@ class Likelihood:
         constants = -special.betaln(self._values + 1, size) - np.log(self._values + size)
         return Rows(self._counts, self._counts + size, size, constants[self._places])
 
-    def slope_of_constants(self, size: float) -> float:
+    def derivative_of_constants(self, size: float) -> float:
         """Their sum's derivative in log(size)."""
         return size * self._repeats @ (special.digamma(self._values + size) - special.digamma(size))
 

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from panelproof.engines.python.glm import families
 from panelproof.engines.python.glm.problem import Problem
 from panelproof.engines.python.mixed.gaussian import GaussianIntercept, GaussianSparse
 from panelproof.engines.python.mixed.laplace import Laplace
@@ -17,7 +16,8 @@ from panelproof.engines.python.mixed.quadrature import RandomIntercept
 from panelproof.engines.python.mixed.starts import find_starts, lower_triangle
 from panelproof.engines.python.mixed.terms import Term, count_entries, pack, unpack
 from panelproof.errors import EstimationError
-from panelproof.results.mixed import MIXED_LINKS, POISSON_SIZE, SAME_HEIGHT, MixedEstimate, MixedRequest
+from panelproof.results.families import POISSON, Family
+from panelproof.results.mixed import POISSON_SIZE, SAME_HEIGHT, MixedEstimate, MixedRequest
 
 
 class Peak(NamedTuple):
@@ -62,14 +62,14 @@ class Landscape:
 
     def __init__(self, problem: Problem, terms: Sequence[Term], request: MixedRequest, points: int) -> None:
         self._problem, self._terms, self._request, self._points = problem, terms, request, points
-        self._objective = self._objective_of(request.family)
-        if request.family == "negative_binomial":
+        self._objective = self._objective_of(problem.family)
+        if problem.family.has_size:
             self._objective.largest_log_size = np.log(POISSON_SIZE * max(1, problem.outcome.mean()))
         self._peaks: list[Peak] = []
         self._lowest_value = np.inf
 
     def search(self, hint: MixedEstimate | None) -> list[Peak]:
-        starts = list(find_starts(self._objective, self._usual_start(), self._request.family))
+        starts = list(find_starts(self._objective, self._usual_start(), self._problem.family.name))
         starts += [self._params_of(hint)] if hint else []
         return self._climb_all((start, None) for start in starts)
 
@@ -77,10 +77,10 @@ class Landscape:
         """Where the peaks of a coarser quadrature have moved to."""
         return self._climb_all((peak.optimum.params, peak.optimum.inverse) for peak in peaks)
 
-    def _objective_of(self, family: str) -> Objective:
+    def _objective_of(self, family: Family) -> Objective:
         problem, terms = self._problem, self._terms
         one_intercept = len(terms) == 1 and terms[0].keys == [()]
-        if family == "gaussian":
+        if family.is_normal:
             return (GaussianIntercept if one_intercept else GaussianSparse)(
                 problem, terms, self._request.reml
             )
@@ -91,19 +91,19 @@ class Landscape:
 
     @cached_property
     def _poisson(self) -> Objective:
-        return self._objective_of("poisson")
+        return self._objective_of(POISSON)
 
     def _usual_start(self) -> np.ndarray:
-        problem, family = self._problem, self._request.family
-        if family == "gaussian":
+        problem, family = self._problem, self._problem.family
+        if family.is_normal:
             return pack([np.eye(term.width) for term in self._terms])
-        link, n = MIXED_LINKS[family], len(problem.outcome)
-        means = families.starting_means(link, problem.outcome, problem.weights)
-        coef = (families.apply_link(link, means) - problem.offset) @ problem.basis / n
-        spread = 1.0 if family == "binomial" else 0.6
+        link, n = family.link(), len(problem.outcome)
+        means = link.starting_means(problem.outcome, problem.weights)
+        coef = (link.apply(means) - problem.offset) @ problem.basis / n
+        spread = 1.0 if family.has_trials else 0.6
         factors = [np.diag([0.3 if key else spread for key in term.keys]) for term in self._terms]
         params = np.append(coef, pack(factors))
-        return _with_best_size(self._objective, params) if family == "negative_binomial" else params
+        return _with_best_size(self._objective, params) if family.has_size else params
 
     def _params_of(self, estimate: MixedEstimate) -> np.ndarray:
         pairs = zip(self._terms, estimate.components, strict=True)
@@ -128,7 +128,7 @@ class Landscape:
 
     def _climb(self, params: np.ndarray, inverse: np.ndarray | None) -> Peak:
         objective = _on_axes(self._objective, self._terms)
-        if self._request.family != "negative_binomial":
+        if not self._problem.family.has_size:
             return self._ascend(objective, params, inverse)
         if _has_size(objective, params):
             try:

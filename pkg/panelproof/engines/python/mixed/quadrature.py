@@ -65,7 +65,7 @@ class RandomIntercept(Objective):
         rest = [by_sd]
         if self.likelihood.has_size:
             rest.append(
-                by_size + self.likelihood.slope_of_constants(self._rows.size) - self._row_gradient.sum()
+                by_size + self.likelihood.derivative_of_constants(self._rows.size) - self._row_gradient.sum()
             )
         return -value, -np.append(self._row_gradient @ self.problem.basis, rest)
 
@@ -183,12 +183,12 @@ def _integrate(
             total, constant = total + counts[row], constant + constants[row]
 
         mode, factor = _find_mode(trials, odds, start, stop, total, sd, groups[group, 0])
-        score, curvature, information, information_slope = total, 0.0, 0.0, 0.0
+        score, curvature, information, d_information = total, 0.0, 0.0, 0.0
         for row in range(start, stop):
             mean, second = mean_and_curvature(trials[row], odds[row] * factor)
-            _, expected, slope, _ = higher_derivatives(trials[row], size, odds[row] * factor)
+            _, expected, d_expected, _ = higher_derivatives(trials[row], size, odds[row] * factor)
             score, curvature = score - mean, curvature + second
-            information, information_slope = information + expected, information_slope + slope
+            information, d_information = information + expected, d_information + d_expected
         stiffness, variance = 1 / (1 + sd * sd * curvature), 1 / (1 + sd * sd * information)
         spread = np.sqrt(variance)
         groups[group, 0], groups[group, 1] = mode, variance
@@ -220,21 +220,21 @@ def _integrate(
             scores[node] = sd * scores[node] - point
             by_mode += shares[node] * scores[node]
             by_spread += shares[node] * scores[node] * spread * nodes[node]
-        pull = -sd * sd * variance / 2
-        through_mode = by_mode + by_spread * pull * sd * information_slope
+        d_log_spread = -sd * sd * variance / 2
+        through_mode = by_mode + by_spread * d_log_spread * sd * d_information
         by_sd += through_mode * (score - sd * mode * curvature) * stiffness
-        by_sd += by_spread * (pull * information_slope * mode - sd * information * variance)
+        by_sd += by_spread * (d_log_spread * d_information * mode - sd * information * variance)
         if size > 0:
-            by_size += (by_spread * pull - through_mode * sd * stiffness) * information
+            by_size += (by_spread * d_log_spread - through_mode * sd * stiffness) * information
             for node in range(n_nodes):
                 for row in range(start, stop):
                     by_size -= shares[node] * cumulant(size, odds[row] * factors[node])
 
         in_mode, mixed, in_spread = -1.0, 0.0, 3 * by_spread - 1
         for row in range(start, stop):
-            third, _, slope, bend = higher_derivatives(trials[row], size, odds[row] * factor)
+            third, _, d_expected, d2_expected = higher_derivatives(trials[row], size, odds[row] * factor)
             mode_moves = -sd * mean_and_curvature(trials[row], odds[row] * factor)[1] * stiffness
-            spread_moves = pull * (slope + sd * information_slope * mode_moves)
+            spread_moves = d_log_spread * (d_expected + sd * d_information * mode_moves)
             gradient = counts[row] + by_mode * mode_moves + by_spread * spread_moves
             for node in range(n_nodes):
                 gradient -= shares[node] * mean_and_curvature(trials[row], odds[row] * factors[node])[0]
@@ -242,7 +242,7 @@ def _integrate(
             if not curved:
                 continue
             at, tilt = row - start, 0.0
-            diagonal[at] = by_spread * pull * bend - through_mode * sd * third * stiffness
+            diagonal[at] = by_spread * d_log_spread * d2_expected - through_mode * sd * third * stiffness
             for node in range(n_nodes):
                 mean, second = mean_and_curvature(trials[row], odds[row] * factors[node])
                 distance = spread * nodes[node]

@@ -1,4 +1,4 @@
-"""Where to begin, so that each maximum of the likelihood has a start on its slopes.
+"""Where to begin, so that each maximum of the likelihood has a start that climbs to it.
 
 Small variances give the pooled coefficients and large ones the within-group coefficients. Where those differ,
 each can have a maximum of its own.
@@ -117,7 +117,9 @@ def _given_variances(
     return params, value if np.isfinite(value) else np.inf
 
 
-def _step_in_size(objective: Objective, params: np.ndarray, slope: float) -> float:
+def _step_in_size(objective: Objective, params: np.ndarray, gradient: float) -> float:
     moved = np.append(params[:-1], params[-1] + 0.01)
-    curvature = (objective.evaluate(moved)[1][-1] - slope) / 0.01
-    return float(min(-slope / max(curvature, abs(slope) / 2, 1e-12), objective.largest_log_size - params[-1]))
+    curvature = (objective.evaluate(moved)[1][-1] - gradient) / 0.01
+    return float(
+        min(-gradient / max(curvature, abs(gradient) / 2, 1e-12), objective.largest_log_size - params[-1])
+    )

@@ -14,7 +14,7 @@ from panelproof.engines.python.glm.problem import Problem, standard_basis
 from panelproof.engines.python.sample import Sample
 from panelproof.errors import EstimationError, LimitError
 from panelproof.formula.model import ColumnKey, RandomBlock
-from panelproof.results.mixed import MAX_EFFECTS_PER_ROW
+from panelproof.results.glm import MAX_EFFECTS_PER_ROW
 
 
 class Term(NamedTuple):
@@ -54,14 +54,14 @@ def _build_term(sample: Sample, block: RandomBlock, keys: list[ColumnKey], order
     return Term(label, keys, codes, groups.sizes, basis, transform)
 
 
-def refuse_unidentified(terms: Sequence[Term], problem: Problem, family: str) -> None:
+def refuse_unidentified(terms: Sequence[Term], problem: Problem) -> None:
     for term in terms:
-        if family == "gaussian" and len(term.sizes) * term.width >= len(term.codes):
+        if problem.family.is_normal and len(term.sizes) * term.width >= len(term.codes):
             raise EstimationError(
                 f"There are no more rows than random effects of {term.label}, so those cannot be told from the "
                 "residual. Remove or simplify the term."
             )
-        if family == "binomial" and () in term.keys:
+        if problem.family.has_trials and () in term.keys:
             shares = np.bincount(term.codes, problem.outcome) / term.sizes
             if ((shares == 0) | (shares == 1)).all():
                 raise EstimationError(
