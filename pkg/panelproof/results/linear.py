@@ -10,10 +10,6 @@ CLUSTERED = ("CR0", "CR1", "CR2", "CR3")
 SERIAL = ("DK", "NW")
 COVARIANCES = ("iid", "HC0", "HC1", "HC2", "HC3", *CLUSTERED, *SERIAL)
 
-# Leverages need the fixed effects that cut across clusters as dummies, and exact ranks a dense matrix of them.
-MAX_DUMMIES = 2000
-MAX_DUMMY_CELLS = 5 * 10**8
-
 
 class Convention(NamedTuple):
     """A small-sample correction."""

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 from scipy import linalg, sparse
 
+from panelproof.engines.limits import MAX_DUMMIES
 from panelproof.engines.python.kernels import group_sums, subtract_by_group
 from panelproof.engines.python.sample import Groups
 from panelproof.errors import EstimationError, LimitError
-from panelproof.results.linear import MAX_DUMMIES
 
 _MOST_SOLVED_DIRECTLY = 1000
 _TOLERANCE = 1e-13

@@ -11,6 +11,7 @@ import numpy as np
 from numba import njit
 from scipy import sparse
 
+from panelproof.engines.limits import MAX_DUMMIES
 from panelproof.engines.python.absorb import Absorber
 from panelproof.engines.python.covariance import count_parameters
 from panelproof.engines.python.inversion import invert, p_values
@@ -23,7 +24,7 @@ from panelproof.errors import EstimationError
 from panelproof.progress import progress_bar
 from panelproof.results.bootstrap import BootstrapAnswer, BootstrapRequest
 from panelproof.results.draws import Draws
-from panelproof.results.linear import CONVENTIONS, MAX_DUMMIES
+from panelproof.results.linear import CONVENTIONS
 
 _MOST_DRAWS_KEPT = 2**17
 

@@ -8,12 +8,12 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from panelproof.engines.limits import MAX_DUMMIES, MAX_DUMMY_CELLS
 from panelproof.engines.python.absorb import Absorber
 from panelproof.engines.python.kernels import gather_rows
 from panelproof.engines.python.least_squares import Solution
 from panelproof.engines.python.sample import Groups, is_nested
 from panelproof.errors import LimitError
-from panelproof.results.linear import MAX_DUMMIES, MAX_DUMMY_CELLS
 
 _UNIT_LEVERAGE = 1 - 1e-9
 _SERIES_BELOW = 0.05

@@ -4,14 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from panelproof.engines.limits import MAX_DUMMIES, MAX_DUMMY_CELLS
 from panelproof.engines.r.models import call_on, column_keys, read_sample, read_versions
 from panelproof.errors import LimitError
 from panelproof.formula.model import Model
 from panelproof.results.bootstrap import BISECTIONS, GRID, TIE, BootstrapAnswer, BootstrapRequest
 from panelproof.results.linear import (
     CONVENTIONS,
-    MAX_DUMMIES,
-    MAX_DUMMY_CELLS,
     Covariance,
     CovarianceRequest,
     Estimate,
