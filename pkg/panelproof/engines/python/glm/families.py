@@ -5,10 +5,6 @@ import numpy as np
 from panelproof.results.families import family_named, link_named
 
 
-def invert_link(link: str, linear: np.ndarray) -> np.ndarray:
-    return link_named(link).invert(linear)
-
-
 def means_and_slopes(link: str, linear: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return link_named(link).means_and_slopes(linear)
 
