@@ -1,5 +1,5 @@
 FORMULA = "y ~ x + z + (1 | id)"
-OPTIONS = {"draws": 500, "chains": 2, "seed": 1, "n_jobs": 1}
+OPTIONS = {"draws": 2500, "seed": 1, "n_jobs": 1}
 EXTRA = "bayes"
 CALLED = "posterior"
 # Rounding sends a chain down another path, so two orders of the rows agree to Monte Carlo error.
