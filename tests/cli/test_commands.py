@@ -4,8 +4,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from contract.test_contract import corrupt
 from panelproof.cli.arguments import build_parser
-from panelproof.engines.python import covariance
+from panelproof.engines.r import client
 from support import CASES, load_case
 
 KEYS = ["--unit", "id", "--time", "year"]
@@ -63,7 +64,8 @@ def test_the_estimator_follows_the_options(command, name, options):
 
 
 def test_a_failed_verification_exits_with_3(command, monkeypatch):
-    monkeypatch.setattr(covariance, "_cluster_factor", lambda *_: 1)
+    hold = client.Held.__init__
+    monkeypatch.setattr(client.Held, "__init__", lambda held, get: hold(held, lambda: corrupt(get())))
     ran = command(*FIT)
     assert ran.status == 3
     assert "FAILED" in ran.out
