@@ -43,7 +43,3 @@ def showing_time(description: str) -> Iterator[None]:
     finally:
         done.set()
         clock.join()
-
-
-def begin_long_work() -> None:
-    """Does nothing: preparing is a step of its own."""

@@ -6,7 +6,7 @@ import pytest
 
 import panelproof as pp
 from panelproof.figures import new_figure
-from panelproof.report.page import Html, Page, Picture, Preformatted, Section, Table
+from panelproof.report.page import Html, Listing, Page, Picture, Preformatted, Section
 from support.leakage import simulate
 
 HOSTILE = "<script>alert(1)</script> $x^{$"
@@ -32,7 +32,7 @@ def test_a_page_keeps_text_as_text_and_needs_no_other_file():
     )
     blocks = [
         HOSTILE,
-        Table(frame, HOSTILE, most=2),
+        Listing(frame, HOSTILE, most=2),
         Preformatted(HOSTILE),
         Picture(new_figure(1, 1)[0], '"><script>'),
     ]

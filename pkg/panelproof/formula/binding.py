@@ -1,4 +1,4 @@
-"""A formula and data to a `Model`."""
+"""A formula and data to a `BoundModel`."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -14,8 +14,8 @@ from panelproof.errors import DataError, FormulaError, OptionError, did_you_mean
 from panelproof.formula.compiler import Compiler, encode_combinations, numbers_of
 from panelproof.formula.model import (
     Block,
+    BoundModel,
     Grouping,
-    Model,
     RandomBlock,
     RawColumn,
     Reading,
@@ -26,6 +26,7 @@ from panelproof.formula.model import (
 from panelproof.formula.parser import parse
 from panelproof.formula.spec import Spec, Term, Terms, groupings, parse_formula
 from panelproof.formula.syntax import Name, Node, column_names, spell
+from panelproof.registry import ESTIMATORS
 
 Clusters = str | Sequence[str] | None
 
@@ -38,8 +39,9 @@ _PARTS = {
 }
 
 
-def check_parts(spec: Spec, estimator: str, allowed: Collection[str]) -> None:
+def check_parts(spec: Spec, estimator: str, allowed: Collection[str] | None = None) -> None:
     """Refuse the parts of a formula, named as the fields of `Spec`, that an estimator would ignore."""
+    allowed = ESTIMATORS[estimator].parts if allowed is None else allowed
     for part, description in _PARTS.items():
         if part not in allowed and getattr(spec, part):
             raise FormulaError(f"{estimator} takes no {description}.")
@@ -53,7 +55,7 @@ def bind(
     weights: Any = None,
     offset: Any = None,
     written: str | None = None,
-) -> Model:
+) -> BoundModel:
     """`data` is a Panel or a frame; `weights` and `offset` are columns, expressions or arrays.
 
     Where `formula` was put together from expanded terms, `written` says the same without that expansion.
@@ -68,7 +70,7 @@ def bind(
         return compiler.block(terms, spec.reader, absorbed_intercept)._replace(true_first=True)
 
     offsets = spec.offsets if offset_node is None else (*spec.offsets, offset_node)
-    model = Model(
+    model = BoundModel(
         spec=spec,
         source=source._replace(frame=frame),
         unit_codes=unit_codes,
@@ -102,7 +104,7 @@ def bind(
     return model
 
 
-def with_clusters(model: Model, cluster: Clusters) -> Model:
+def with_clusters(model: BoundModel, cluster: Clusters) -> BoundModel:
     """The same model under other clusters. The engines keep their fit if the sample cannot change."""
     compiler = Compiler(model.source.frame, has_time=model.periods is not None, coded={})
     compiler.columns, compiler.variables = list(model.columns), list(model.variables)
@@ -119,7 +121,7 @@ def with_clusters(model: Model, cluster: Clusters) -> Model:
     )
 
 
-def rebind(model: Model, data: Any, variables: Collection[int]) -> tuple[Model, pd.Index]:
+def rebind(model: BoundModel, data: Any, variables: Collection[int]) -> tuple[BoundModel, pd.Index]:
     """The model on new rows, coded as the old ones, and the new rows' index.
 
     Only the columns behind `variables` must be there. A label that the model never saw gets the
@@ -156,7 +158,7 @@ def rebind(model: Model, data: Any, variables: Collection[int]) -> tuple[Model, 
     return rebound, frame.index
 
 
-def as_data(model: Model) -> Any:
+def as_data(model: BoundModel) -> Any:
     """The Panel or frame that a model was bound to, for fitting its variations."""
     frame, unit, time, grid, labels, value_labels = model.source
     return (

@@ -6,7 +6,7 @@ from typing import Any
 
 from panelproof.errors import one_line
 from panelproof.formula.compiler import FACTORS
-from panelproof.formula.model import ColumnKey, Grouping, Model, RandomBlock, spell_level
+from panelproof.formula.model import BoundModel, ColumnKey, Grouping, RandomBlock, spell_level
 from panelproof.formula.parser import parse
 from panelproof.formula.syntax import (
     Binary,
@@ -35,7 +35,7 @@ class Naming:
 class Labeller:
     """Readable names for the parts of one model, from its Panel's labels and the caller's."""
 
-    def __init__(self, model: Model, naming: Naming | None = None) -> None:
+    def __init__(self, model: BoundModel, naming: Naming | None = None) -> None:
         naming = naming or Naming()
         self.model = model
         self.labels = {**(model.source.labels or {}), **naming.labels}

@@ -56,7 +56,7 @@ class Variable:
 
 
 class Block(NamedTuple):
-    """The terms of one design matrix, as positions in `Model.variables`."""
+    """The terms of one design matrix, as positions in `BoundModel.variables`."""
 
     terms: tuple[tuple[int, ...], ...] = ()
     intercept: bool = True
@@ -96,7 +96,7 @@ class Reading:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Model:
+class BoundModel:
     """What to fit. Each engine drops rows, expands factors and builds lags from it for itself."""
 
     spec: Spec
@@ -117,7 +117,7 @@ class Model:
     random_effects: tuple[RandomBlock, ...] = ()
     options: dict[str, Any]  # cluster, weights and offset, as text that `bind` takes again
     subset: np.ndarray | None = None  # where given, only these rows are candidates; all still serve as lags
-    same_fit_as: "Model | None" = None  # a model whose rows and fit these are, under other clusters
+    same_fit_as: "BoundModel | None" = None  # a model whose rows and fit these are, under other clusters
     reading: Reading | None = None
     cache: dict[str, Any] = field(default_factory=dict, init=False, repr=False)  # the engines' working state
 

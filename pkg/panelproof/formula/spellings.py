@@ -3,14 +3,16 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
-from panelproof.formula.model import ColumnKey, Model, spell_level
+from panelproof.formula.model import BoundModel, ColumnKey, spell_level
 from panelproof.formula.syntax import Binary, Call, Literal, Node, column_names, spell
 
 _SHIFTS = ("l", "f", "d")
 _MOST_PARTS = 3  # of an interaction that may be written in any order
 
 
-def other_spellings(model: Model, names: Sequence[str], keys: Sequence[ColumnKey]) -> dict[str, list[str]]:
+def other_spellings(
+    model: BoundModel, names: Sequence[str], keys: Sequence[ColumnKey]
+) -> dict[str, list[str]]:
     """The coefficients that each spelling stands for. A column stands for all that are built from it."""
     nodes: dict[int, Node] = {}
     for block, terms in (
@@ -35,7 +37,7 @@ def other_spellings(model: Model, names: Sequence[str], keys: Sequence[ColumnKey
     return by_column | found
 
 
-def _suffix(model: Model, variable: int, level: int | None) -> str:
+def _suffix(model: BoundModel, variable: int, level: int | None) -> str:
     levels = model.variables[variable].levels
     if level is None or levels is None:
         return ""

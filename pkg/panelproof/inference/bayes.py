@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from panelproof.engines.bayes.problem import OFFERED_FAMILIES
 from panelproof.engines.bayes.sampling import Run, Settings, sample
 from panelproof.engines.bayes.scaling import Scaling
 from panelproof.errors import LimitError, OptionError
@@ -17,11 +18,11 @@ from panelproof.formula.spec import parse_formula
 from panelproof.inference import posterior_convergence
 from panelproof.inference.bayes_layout import Layout, check_separation, lay_out_model
 from panelproof.inference.bayes_priors import choose_priors
-from panelproof.inference.glm_fit import FAMILY_NAMES, SelectedFormula, choose_family
+from panelproof.inference.glm_fit import SelectedFormula, choose_family
 from panelproof.inference.posterior import Posterior, whole_number
 from panelproof.preparing import Prepared, in_two_steps
+from panelproof.results.families import family_named
 from panelproof.results.fit import coefficient_fields
-from panelproof.results.mixed import MIXED_LINKS
 from panelproof.results.verification import Provenance, Verification
 
 MAX_STORED_VALUES = 5 * 10**8
@@ -94,7 +95,7 @@ def _posterior(
     versions = {name: version(name) for name in ("pymc", "arviz", "numpy")}
     post = Posterior(
         estimator="bayes",
-        title=f"{FAMILY_NAMES[layout.family]} posterior, {MIXED_LINKS[layout.family]} link",
+        title=f"{family_named(layout.family).title} posterior, {family_named(layout.family).link().name} link",
         **coefficient_fields(model, design.keys, coef.mean(axis=0), np.atleast_2d(np.cov(coef.T)), np.inf),
         covariance="posterior",
         used=design.used,
@@ -103,7 +104,7 @@ def _posterior(
         verification=Verification("r", reason="no second engine samples a posterior"),
         provenance=Provenance("bayes", "PyMC's NUTS", versions),
         family=layout.family,
-        link=MIXED_LINKS[layout.family],
+        link=family_named(layout.family).link().name,
         verify=False,
         after_selection=after_selection,
         layout=layout,
@@ -133,8 +134,8 @@ def bayes_priors(
 
 def _lay_out(formula: str, data: Any, family: str, offset: Any) -> Layout:
     spec = parse_formula(formula)
-    check_parts(spec, "bayes", {"offsets", "failures", "random_effects"})
-    family = choose_family(family, list(MIXED_LINKS), spec)
+    check_parts(spec, "bayes")
+    family = choose_family(family, OFFERED_FAMILIES, spec)
     return lay_out_model(bind(spec, data, offset=offset), family)
 
 

@@ -15,7 +15,7 @@ from panelproof.engines.python.glm.separation import refuse_separation
 from panelproof.engines.python.mixed.terms import build_terms, refuse_unidentified
 from panelproof.engines.python.sample import Sample
 from panelproof.errors import EstimationError, FormulaError, listing
-from panelproof.formula.model import ColumnKey, Grouping, Model
+from panelproof.formula.model import BoundModel, ColumnKey, Grouping
 from panelproof.inference.prediction import group_labels
 from panelproof.results.families import family_named
 from panelproof.results.glm import Design
@@ -36,7 +36,7 @@ class BlockLayout(NamedTuple):
 
 
 class Layout(NamedTuple):
-    model: Model
+    model: BoundModel
     family: str
     design: Design
     groupings: list[Grouping]
@@ -93,7 +93,7 @@ class Layout(NamedTuple):
         return pd.DataFrame(columns).rename_axis(index="draw", columns="parameter")
 
 
-def lay_out_model(model: Model, family: str) -> Layout:
+def lay_out_model(model: BoundModel, family: str) -> Layout:
     sample = glm.usable_sample(model, family, whole=True)
     planned = plan_columns(sample, model.regressors)
     basis, kept, transform = glm.standard_basis(sample, planned)

@@ -13,7 +13,6 @@ from panelproof.errors import (
     check_choice,
     warn,
 )
-from panelproof.progress import begin_long_work
 from panelproof.results.verification import ENGINE_NAMES, Check, Verification
 
 Answer = TypeVar("Answer")
@@ -70,7 +69,6 @@ def run_checked(
     compare: Callable[[Answer, Answer], Sequence[Check]],
 ) -> Checked[Answer]:
     """`compare` gets R's answer and then Python's. Python works while R does, each on its own core."""
-    begin_long_work()
     checker = "python" if engine == "r" else "r"
     if not verify:
         answer = in_r() if engine == "r" else in_python()

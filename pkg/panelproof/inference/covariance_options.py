@@ -4,7 +4,7 @@ import numbers
 
 from panelproof.errors import OptionError, check_choice
 from panelproof.formula.binding import Clusters
-from panelproof.formula.model import Model
+from panelproof.formula.model import BoundModel
 from panelproof.formula.spec import Spec
 from panelproof.formula.writing import write_term
 from panelproof.results.linear import (
@@ -75,7 +75,7 @@ def covariance_name(kind: str) -> str:
     return _IN_WORDS.get(kind, kind)
 
 
-def describe_covariance(model: Model, request: CovarianceRequest, covariance: Covariance) -> str:
+def describe_covariance(model: BoundModel, request: CovarianceRequest, covariance: Covariance) -> str:
     kind = covariance_name(request.kind)
     if model.clusters:
         counts = zip(model.clusters, covariance.n_clusters, strict=True)

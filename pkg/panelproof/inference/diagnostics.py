@@ -12,7 +12,7 @@ from panelproof.engines.python.sample import Sample
 from panelproof.errors import EstimationError, LimitError, OptionError, UnsupportedError
 from panelproof.formula.binding import as_data, bind
 from panelproof.formula.compiler import FACTORS
-from panelproof.formula.model import Block, Grouping, Model
+from panelproof.formula.model import Block, BoundModel, Grouping
 from panelproof.formula.spec import parse_formula
 from panelproof.formula.syntax import Call, Literal, Node, Unary, column_names
 from panelproof.formula.writing import write_formula
@@ -125,7 +125,7 @@ def lag_check(fit: "LinearFit", steps: int) -> pd.DataFrame:
     return table[[bool(key) for key in fit.keys]]
 
 
-def _unit_effect(model: Model) -> Grouping:
+def _unit_effect(model: BoundModel) -> Grouping:
     if model.source.unit is None and model.fixed_effects:
         return model.fixed_effects[0]
     for effect in model.fixed_effects:

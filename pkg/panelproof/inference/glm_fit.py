@@ -10,12 +10,13 @@ import pandas as pd
 from panelproof.engines.python.glm.problem import outcome_and_weights
 from panelproof.engines.python.sample import Sample
 from panelproof.errors import FormulaError, OptionError, check_choice
-from panelproof.formula.model import Model
+from panelproof.formula.model import BoundModel
 from panelproof.formula.spec import Spec
 from panelproof.inference.checking import Checked
 from panelproof.inference.regression_fit import RegressionFit
 from panelproof.results.cautions import Caution
 from panelproof.results.distributions import f_tail
+from panelproof.results.families import family_named
 from panelproof.results.fit import coefficient_fields
 from panelproof.results.glm import Design
 from panelproof.results.verification import Provenance
@@ -25,13 +26,6 @@ AFTER_SELECTION = (
     "The lasso chose these terms. P-values and intervals fitted to the same data ignore that search, "
     "so they are optimistic."
 )
-FAMILY_NAMES = {
-    "gaussian": "Gaussian",
-    "binomial": "Binomial",
-    "poisson": "Poisson",
-    "gamma": "Gamma",
-    "negative_binomial": "Negative binomial",
-}
 _PEOPLE = ("Gaussian", "Poisson")
 _OTHER_NAMES = {"normal": "gaussian", "bernoulli": "binomial"} | dict.fromkeys(
     ("nb", "negbin", "nbinom", "nbinom2", "negativebinomial", "negbinomial"), "negative_binomial"
@@ -56,7 +50,7 @@ def provenance_of(checked: Checked[Any], engine: str, package: str) -> Provenanc
 
 
 def common_fields(
-    model: Model, checked: Checked[Any], engine: str, package: str, df: float
+    model: BoundModel, checked: Checked[Any], engine: str, package: str, df: float
 ) -> dict[str, Any]:
     """The fields of `Fit` that come straight from the engines' answers."""
     estimate = checked.answer
@@ -137,7 +131,7 @@ class GlmFit(RegressionFit):
             yield Caution(AFTER_SELECTION)
 
     def _in_family(self, method: str) -> str:
-        name = FAMILY_NAMES[self.family]
+        name = family_named(self.family).title
         return (
             f"{method}, in the {name if name in _PEOPLE else name.lower()} family with the {self.link} link"
         )

@@ -8,11 +8,10 @@ import numpy as np
 
 from panelproof.errors import FormulaError, OptionError
 from panelproof.formula.binding import bind, check_parts
-from panelproof.formula.model import Model
+from panelproof.formula.model import BoundModel
 from panelproof.formula.spec import parse_formula
 from panelproof.inference.checking import check_engine
 from panelproof.inference.glm_fit import (
-    FAMILY_NAMES,
     SelectedFormula,
     choose_family,
     common_fields,
@@ -21,7 +20,9 @@ from panelproof.inference.glmm_fit import GlmmFit
 from panelproof.inference.mixed_engines import run_mixed
 from panelproof.preparing import Prepared, in_two_steps
 from panelproof.progress import showing_time
-from panelproof.results.mixed import MAX_QUADRATURE_POINTS, MIXED_LINKS, MixedRequest, has_one_intercept
+from panelproof.results.families import family_named
+from panelproof.results.glm import has_one_intercept
+from panelproof.results.mixed import MAX_QUADRATURE_POINTS, MIXED_LINKS, MixedRequest
 
 
 @in_two_steps
@@ -55,7 +56,7 @@ def glmm(
         raise FormulaError(
             "glmm needs a random effect in brackets, as in 'y ~ x + (1 | id)'. Without one, use gee."
         )
-    check_parts(spec, "glmm", {"offsets", "failures", "random_effects"})
+    check_parts(spec, "glmm")
     family = choose_family(family, list(MIXED_LINKS), spec)
     if reml not in (None, True, False) or (reml and family != "gaussian"):
         raise OptionError(
@@ -68,7 +69,9 @@ def glmm(
     return partial(_fit, model, request, engine, verify, isinstance(formula, SelectedFormula))
 
 
-def _fit(model: Model, request: MixedRequest, engine: str, verify: bool, after_selection: bool) -> GlmmFit:
+def _fit(
+    model: BoundModel, request: MixedRequest, engine: str, verify: bool, after_selection: bool
+) -> GlmmFit:
     family = request.family
     with showing_time("Fitting the mixed model"):
         checked = run_mixed(model, request, engine, verify)
@@ -77,7 +80,7 @@ def _fit(model: Model, request: MixedRequest, engine: str, verify: bool, after_s
         estimator="glmm",
         title="Linear mixed model"
         if is_linear
-        else f"{FAMILY_NAMES[family]} mixed model, {MIXED_LINKS[family]} link",
+        else f"{family_named(family).title} mixed model, {MIXED_LINKS[family]} link",
         **common_fields(model, checked, engine, _credit(family), np.inf),
         covariance="model-based, "
         + ("by generalised least squares" if is_linear else "from the full Hessian"),
@@ -99,7 +102,7 @@ def _credit(family: str) -> str:
     return f"lme4's likelihood, with panelproof's own {own} in R"
 
 
-def _points(nagq: int | str, family: str, model: Model) -> int | None:
+def _points(nagq: int | str, family: str, model: BoundModel) -> int | None:
     allowed = family != "gaussian" and has_one_intercept(model)
     if isinstance(nagq, str) and nagq.lower() == "auto":
         return None if allowed else 1

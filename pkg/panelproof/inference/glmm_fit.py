@@ -12,17 +12,16 @@ from scipy import special
 
 from panelproof.engines.python.sample import Sample
 from panelproof.errors import OptionError, UnsupportedError, check_choice, did_you_mean
-from panelproof.formula.labels import Naming
 from panelproof.formula.model import ColumnKey
 from panelproof.inference import mixed_description as describe
-from panelproof.inference.glm_fit import GlmFit
 from panelproof.inference.mixed_prediction import at_modes, integrated_mean, over_posteriors
 from panelproof.inference.prediction import Params, Request, Rows, group_labels, predict
-from panelproof.report.mixed import caterpillar, group_rows, variance_rows
+from panelproof.inference.random_effects import MultilevelFit
+from panelproof.report.mixed import caterpillar
 from panelproof.report.r_script.mixed import script
 from panelproof.results.cautions import Caution
 from panelproof.results.distributions import critical_value
-from panelproof.results.mixed import QUADRATURE_SETTLED, Maximum, MixedEstimate, has_one_intercept
+from panelproof.results.mixed import QUADRATURE_SETTLED, Maximum, MixedEstimate
 from panelproof.results.script import Script
 
 if TYPE_CHECKING:
@@ -32,7 +31,7 @@ _COUNTS = ("poisson", "negative_binomial")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class GlmmFit(GlmFit):
+class GlmmFit(MultilevelFit):
     """The result of `glmm`."""
 
     reml: bool
@@ -101,13 +100,6 @@ class GlmmFit(GlmFit):
         found = [Maximum(self.loglik, self.estimate.coef), *self.estimate.lower_maxima]
         index = pd.Index([maximum.loglik for maximum in found], name="loglik")
         return pd.DataFrame([maximum.coef for maximum in found], index, self.coef.index)
-
-    @property
-    def re_sd(self) -> float | pd.Series:
-        """The random effects' standard deviations by group and term, or a float for a single intercept."""
-        table = self.variance_components().query("other == '' and term != ''")
-        sds = table.set_index(["group", "term"])["sd_or_correlation"].rename("sd")
-        return float(sds.iloc[0]) if has_one_intercept(self.model) else sds
 
     @property
     def icc(self) -> float:
@@ -262,12 +254,6 @@ class GlmmFit(GlmFit):
 
     def statistic_label(self, name: str) -> str:
         return f"{name} (REML)" if self.reml and name in ("AIC", "BIC") else super().statistic_label(name)
-
-    def table_variances(self, naming: Naming) -> dict[str, float]:
-        return variance_rows(self.variance_components(), naming)
-
-    def table_facts(self) -> dict[str, str]:
-        return super().table_facts() | group_rows(self.n_groups)
 
     def _cautions(self) -> Iterator[Caution]:
         yield from super()._cautions()

@@ -13,7 +13,7 @@ from panelproof.engines.python.glm.problem import usable_sample
 from panelproof.engines.r import lasso as in_r
 from panelproof.errors import FormulaError, OptionError, check_choice, listing, warn
 from panelproof.formula.binding import bind, check_parts
-from panelproof.formula.model import Model
+from panelproof.formula.model import BoundModel
 from panelproof.formula.spec import parse_formula
 from panelproof.formula.writing import write_formula
 from panelproof.inference.checking import check_engine, run_checked
@@ -23,8 +23,8 @@ from panelproof.inference.glm_fit import (
     choose_family,
     provenance_of,
 )
+from panelproof.inference.lasso_plots import lasso_curve
 from panelproof.progress import showing_time
-from panelproof.report.mixed import lasso_curve
 from panelproof.results.families import family_named
 from panelproof.results.lasso import LASSO_FAMILIES, LassoPath
 from panelproof.results.summary import Summarised, Summary, lay_out
@@ -169,7 +169,7 @@ def lasso_select(
     )
 
 
-def _deal_folds(model: Model, family: str, folds: int, seed: int) -> np.ndarray:
+def _deal_folds(model: BoundModel, family: str, folds: int, seed: int) -> np.ndarray:
     """A fold for each of the model's rows, from its unit's place among the sorted labels."""
     sample = usable_sample(model, family, whole=False)
     units = sample.groups(model.clusters[0])

@@ -6,7 +6,7 @@ from typing import Any
 
 from panelproof.data.panel import Panel
 from panelproof.formula.binding import Clusters, bind, check_parts
-from panelproof.formula.model import Model
+from panelproof.formula.model import BoundModel
 from panelproof.formula.spec import parse_formula
 from panelproof.formula.syntax import Call
 from panelproof.formula.writing import write_formula, write_with_terms_first
@@ -45,7 +45,7 @@ def feols(
         verify: Whether the other engine checks it.
     """
     spec = replace(parse_formula(formula), reader="fixest")
-    check_parts(spec, "feols", {"fixed_effects", "endogenous", "offsets"})
+    check_parts(spec, "feols")
     request, cluster = choose_covariance(vcov, ssc, lag, cluster, spec, _unit_of(data))
     return _prepared("feols", bind(spec, data, cluster=cluster, weights=weights), request, engine, verify)
 
@@ -74,7 +74,7 @@ def fepois(
         offset: A column, an expression such as "log(population)" or an array, on the log scale.
     """
     spec = replace(parse_formula(formula), reader="fixest")
-    check_parts(spec, "fepois", {"fixed_effects", "offsets"})
+    check_parts(spec, "fepois")
     request, cluster = choose_covariance(vcov, ssc, lag, cluster, spec, _unit_of(data))
     model = bind(spec, data, cluster=cluster, weights=weights, offset=offset)
     return _prepared("fepois", model, request, engine, verify)
@@ -99,7 +99,7 @@ def lsdv(
     The arguments are those of `feols`.
     """
     spec = parse_formula(formula)
-    check_parts(spec, "lsdv", {"fixed_effects", "offsets"})
+    check_parts(spec, "lsdv")
     dummies = [(Call("factor" if len(term) == 1 else "interaction", term),) for term in spec.fixed_effects]
     request, cluster = choose_covariance(vcov, ssc, lag, cluster, spec, _unit_of(data))
     expanded = parse_formula(write_formula(spec, terms=(*dummies, *spec.regressors.terms), fixed_effects=()))
@@ -109,7 +109,7 @@ def lsdv(
 
 
 def _prepared(
-    estimator: str, model: Model, request: CovarianceRequest, engine: str, verify: bool
+    estimator: str, model: BoundModel, request: CovarianceRequest, engine: str, verify: bool
 ) -> Prepared[LinearFit]:
     return partial(fit_model, model, estimator, request, check_engine(engine, verify), verify)
 

@@ -15,7 +15,7 @@ from panelproof.engines.r.linear import RLinear
 from panelproof.errors import EstimationError, OptionError, warn
 from panelproof.formula.binding import Clusters, with_clusters
 from panelproof.formula.labels import Labeller
-from panelproof.formula.model import Grouping, Model
+from panelproof.formula.model import BoundModel, Grouping
 from panelproof.inference import diagnostics, effects, few_clusters
 from panelproof.inference import linear_description as describe
 from panelproof.inference.checking import Checked, run_checked
@@ -47,7 +47,7 @@ _FAMILIES = {
 
 
 def _ask(
-    model: Model,
+    model: BoundModel,
     estimator: str,
     engine: str,
     verify: bool,
@@ -67,7 +67,12 @@ def _ask(
 
 
 def fit_model(
-    model: Model, estimator: str, request: CovarianceRequest, engine: str, verify: bool, quiet: bool = False
+    model: BoundModel,
+    estimator: str,
+    request: CovarianceRequest,
+    engine: str,
+    verify: bool,
+    quiet: bool = False,
 ) -> "LinearFit":
     """`quiet` holds back the warnings about the data, for a variation of a fit that has given them."""
     if request.kind in ("CR2", "CR3") and len(model.clusters) > 1:
@@ -203,7 +208,7 @@ class LinearFit(RegressionFit):
         """Put a question to the fit's engine and, if the fit was verified, to the other."""
         return _ask(self.model, self.estimator, self.engine, self._checks_answers, question, compare)
 
-    def refit(self, model: Model, request: CovarianceRequest | None = None) -> "LinearFit":
+    def refit(self, model: BoundModel, request: CovarianceRequest | None = None) -> "LinearFit":
         """A variation of the model, under this fit's options."""
         return fit_model(
             model, self.estimator, request or self.request, self.engine, self._checks_answers, quiet=True

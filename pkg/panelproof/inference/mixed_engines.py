@@ -8,9 +8,8 @@ from panelproof.engines.python.mixed.fitting import fit_mixed
 from panelproof.engines.r import client
 from panelproof.engines.r import mixed as in_r
 from panelproof.errors import EstimationError, LimitError
-from panelproof.formula.model import Model
+from panelproof.formula.model import BoundModel
 from panelproof.inference.checking import Checked, Once, run_checked
-from panelproof.progress import begin_long_work
 from panelproof.results.mixed import SAME_HEIGHT, Maximum, MixedEstimate, MixedRequest
 from panelproof.verify.mixed import compare_mixed, have_same_layout
 
@@ -18,8 +17,7 @@ from panelproof.verify.mixed import compare_mixed, have_same_layout
 _POINTS_FOR_R_ALONE = 25
 
 
-def run_mixed(model: Model, request: MixedRequest, engine: str, verify: bool) -> Checked[MixedEstimate]:
-    begin_long_work()
+def run_mixed(model: BoundModel, request: MixedRequest, engine: str, verify: bool) -> Checked[MixedEstimate]:
     search = _Search(model, request)
     if engine == "r" or (verify and search.python.answer_if_any()):
         search.reconcile()
@@ -33,7 +31,7 @@ def run_mixed(model: Model, request: MixedRequest, engine: str, verify: bool) ->
 
 
 class _Search:
-    def __init__(self, model: Model, request: MixedRequest) -> None:
+    def __init__(self, model: BoundModel, request: MixedRequest) -> None:
         self._model, self._request = model, request
         self.python = Once(partial(fit_mixed, model, request))
         self.r = Once(self._fit_in_r)

@@ -9,7 +9,7 @@ from panelproof.engines.python.mixed.conditioning import Evidence, average_over_
 from panelproof.errors import UnsupportedError
 from panelproof.inference.prediction import Params, Request, Rows, linear_predictor, read_request
 from panelproof.results.families import family_named
-from panelproof.results.mixed import has_one_intercept
+from panelproof.results.glm import has_one_intercept
 
 if TYPE_CHECKING:
     from panelproof.inference.glmm_fit import GlmmFit

@@ -11,7 +11,6 @@ import pandas as pd
 from panelproof.engines.bayes.problem import Problem
 from panelproof.engines.bayes.sampling import Run, Settings
 from panelproof.errors import OptionError, UnsupportedError, check_level, counted
-from panelproof.formula.labels import Naming
 from panelproof.formula.model import ColumnKey
 from panelproof.inference import (
     posterior_checks,
@@ -21,12 +20,10 @@ from panelproof.inference import (
     posterior_prediction,
 )
 from panelproof.inference.bayes_layout import Layout
-from panelproof.inference.glm_fit import GlmFit
-from panelproof.inference.glmm_fit import GlmmFit
 from panelproof.inference.mixed_prediction import integrated_mean
 from panelproof.inference.prediction import Params, Request, Rows, predict
+from panelproof.inference.random_effects import MultilevelFit
 from panelproof.report.bayes import plot_shrinkage
-from panelproof.report.mixed import group_rows, variance_rows
 from panelproof.results.cautions import Caution
 from panelproof.results.script import Script
 from panelproof.results.summary import Summary, lay_out
@@ -44,7 +41,7 @@ def whole_number(option: str, value: Any, least: int) -> int:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Posterior(GlmFit):
+class Posterior(MultilevelFit):
     """Draws from a posterior. `coef`, `se` and `vcov` are their mean, standard deviation and covariance."""
 
     layout: Layout
@@ -92,8 +89,6 @@ class Posterior(GlmFit):
     def variance_components(self, level: float = 0.95) -> pd.DataFrame:
         """The columns of glmm's table, as posterior medians, and the interval of `sd_or_correlation`."""
         return posterior_effects.variance_components(self, level)
-
-    re_sd = GlmmFit.re_sd  # read from `variance_components`, so these are posterior medians
 
     @property
     def sigma(self) -> float:
@@ -234,12 +229,6 @@ class Posterior(GlmFit):
     @property
     def interval_kind(self) -> str:
         return "credible"
-
-    def table_variances(self, naming: Naming) -> dict[str, float]:
-        return variance_rows(self.variance_components(), naming) if self.model.random_effects else {}
-
-    def table_facts(self) -> dict[str, str]:
-        return super().table_facts() | group_rows(self.n_groups)
 
     def summary(self, level: float = 0.95, exponentiate: bool = False) -> Summary:
         """The parameters with their diagnostics, the priors and how the draws were made."""

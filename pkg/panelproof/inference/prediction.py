@@ -15,7 +15,7 @@ from panelproof.engines.python.glm.problem import check_outcome, outcome_and_wei
 from panelproof.engines.python.sample import Groups, Sample
 from panelproof.errors import OptionError, check_choice, counted, warn
 from panelproof.formula.binding import rebind
-from panelproof.formula.model import Grouping, Model, spell_level
+from panelproof.formula.model import BoundModel, Grouping, spell_level
 
 if TYPE_CHECKING:
     from panelproof.inference.regression_fit import RegressionFit
@@ -119,7 +119,7 @@ def as_frame(data: Any) -> pd.DataFrame:
     return to_pandas(data.data if isinstance(data, Panel) else data)
 
 
-def _groupings(model: Model) -> list[Grouping]:
+def _groupings(model: BoundModel) -> list[Grouping]:
     return [*model.fixed_effects, *(block.grouping for block in model.random_effects)]
 
 
@@ -226,7 +226,7 @@ def group_labels(sample: Sample, grouping: Grouping) -> pd.Index:
     )
 
 
-def spelt_groups(model: Model, grouping: Grouping, frame: pd.DataFrame) -> pd.Index:
+def spelt_groups(model: BoundModel, grouping: Grouping, frame: pd.DataFrame) -> pd.Index:
     """Each row's group as text, so that two frames agree on it as they would in a fit. NaN for a missing label."""
     coded = [encode(column(frame, name)) for name in model.source_names(grouping.variables)]
     spelt = [np.array([*(repr(spell_level(x)) for x in c.labels), ""], dtype=object)[c.codes] for c in coded]

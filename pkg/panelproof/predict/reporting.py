@@ -10,7 +10,7 @@ from panelproof.predict.jobs import FAILED, OK, UNSUPPORTED
 from panelproof.predict.results import spell
 from panelproof.predict.scoring import METRICS
 from panelproof.report.comparison.parts import metric_name
-from panelproof.report.page import Picture, Section, Table, cell_text
+from panelproof.report.page import Listing, Picture, Section, cell_text
 
 if TYPE_CHECKING:
     from panelproof.predict.board import Board
@@ -115,7 +115,7 @@ def _splits(board: "Board") -> list[Section]:
         found.append(Section("Optimism", [text, board.plot("optimism"), _compact(optimism, "split")]))
     if board.splits["history"].nunique() > 1:
         tables = [
-            Table(board.by_history(m), f"{metric_name(m)} by the number of earlier waves")
+            Listing(board.by_history(m), f"{metric_name(m)} by the number of earlier waves")
             for m in ("mae", "rmse")
         ]
         found.append(Section("Length of history", [board.plot("history"), *tables]))
@@ -132,7 +132,7 @@ def _differences(board: "Board") -> list[Section]:
         f"Each model's score less that of {against}, on the same resamples of units. "
         "An interval that holds zero leaves the order open."
     )
-    tables = [Table(_compact(part), str(label)) for label, part in table.groupby("split", sort=False)]
+    tables = [Listing(_compact(part), str(label)) for label, part in table.groupby("split", sort=False)]
     return [Section("Paired differences", [text, board.plot("differences", against=against), *tables])]
 
 
@@ -155,7 +155,7 @@ def _forms(board: "Board") -> list[Section]:
     cells = {each: board.two_by_two(split=each) for each in board.errors["split"].unique()}
     if whole := {each: table for each, table in cells.items() if table.notna().all(axis=None)}:
         tables = [
-            Table(table, f"Mean RMSE of the models in each cell ({each})") for each, table in whole.items()
+            Listing(table, f"Mean RMSE of the models in each cell ({each})") for each, table in whole.items()
         ]
         found.append(Section("Form against unit encoding", tables))
     slopes = board.coefficients(split=label)
@@ -209,6 +209,6 @@ def _tuning(board: "Board") -> list[Section]:
         {"chosen": spelled, "searched": span}
     )
     tables = [
-        Table(part.droplevel("split"), str(label)) for label, part in table.groupby("split", sort=False)
+        Listing(part.droplevel("split"), str(label)) for label, part in table.groupby("split", sort=False)
     ]
     return [Section("Tuning", ["Each setting was chosen inside the training data, fold by fold.", *tables])]

@@ -10,7 +10,7 @@ from panelproof.data.panel import Panel
 from panelproof.engines.python.expressions import Evaluator
 from panelproof.errors import DataError, FormulaError, OptionError, counted, did_you_mean, listing, warn
 from panelproof.formula.binding import bind
-from panelproof.formula.model import Expression, Model, spell_level
+from panelproof.formula.model import BoundModel, Expression, spell_level
 from panelproof.formula.parser import parse
 from panelproof.formula.spec import Spec, Terms
 from panelproof.formula.syntax import Binary, Call, Name, Node
@@ -85,7 +85,7 @@ def _node(panel: Panel, text: str) -> Node:
     return node
 
 
-def _newest_reads(model: Model, expression: Expression, lag: int = 0) -> dict[str, int]:
+def _newest_reads(model: BoundModel, expression: Expression, lag: int = 0) -> dict[str, int]:
     """For each column in an expression, the least number of periods back at which it is read."""
     kind, detail, *operands = expression
     if kind == "column":
@@ -99,7 +99,7 @@ def _newest_reads(model: Model, expression: Expression, lag: int = 0) -> dict[st
 
 
 def _describe(
-    panel: Panel, model: Model, names: Sequence[str], nodes: Sequence[Node], known: Any
+    panel: Panel, model: BoundModel, names: Sequence[str], nodes: Sequence[Node], known: Any
 ) -> tuple[Feature, ...]:
     outcome = _newest_reads(model, model.variables[model.response].expression)
     if min(outcome.values()) != 0:

@@ -1,14 +1,12 @@
-"""Plots of mixed models and of lasso selection."""
+"""The plot of a mixed model's random effects."""
 
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from panelproof.errors import one_line
 from panelproof.figures import COLOURS, GREY, new_figure, plain
-from panelproof.formula.labels import Naming
-from panelproof.formula.model import INTERCEPT, spell_level
+from panelproof.formula.model import spell_level
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -44,40 +42,3 @@ def caterpillar(effects: pd.DataFrame, level: float) -> "Figure":
     for axis in axes.flat[len(panels) :]:
         axis.set_visible(False)
     return figure
-
-
-def lasso_curve(path: pd.DataFrame, chosen: float) -> "Figure":
-    """From `selection.path`: the held-out deviance by penalty, with the chosen one marked."""
-    figure, axis = new_figure(6.4, 3.8)
-    low, high = (path["deviance"] + sign * path["std_error"] for sign in (-1, 1))
-    axis.fill_between(
-        path["penalty"], low, high, color=COLOURS[5], alpha=0.35, linewidth=0, label="One standard error"
-    )
-    axis.plot(path["penalty"], path["deviance"], color=COLOURS[0])
-    kept = path.loc[path["penalty"] == chosen, "n_columns"].item()
-    axis.axvline(chosen, color=COLOURS[1], linestyle="--", label=f"Chosen: {kept} of the columns")
-    axis.set(xscale="log", xlabel="Penalty", ylabel="Mean deviance in held-out units")
-    axis.legend(frameon=False)
-    return figure
-
-
-def variance_rows(components: pd.DataFrame, naming: Naming) -> dict[str, float]:
-    """A table's rows for the variances and covariances of `variance_components()`."""
-
-    def words(name: str) -> str:
-        return naming.labels.get(name, "intercept" if name == INTERCEPT else name)
-
-    rows = {}
-    for row in components.itertuples():
-        if row.other:
-            label = f"Covariance of {words(row.term)} and {words(row.other)} by {words(row.group)}"
-        elif row.term:
-            label = f"Variance of {words(row.term)} by {words(row.group)}"
-        else:
-            label = "Residual variance"
-        rows[one_line(label)] = row.covariance
-    return rows
-
-
-def group_rows(n_groups: dict[str, int]) -> dict[str, str]:
-    return {one_line(f"Groups ({label})"): f"{count:,}" for label, count in n_groups.items()}

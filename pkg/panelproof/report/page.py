@@ -40,9 +40,6 @@ class Listing:
     most: int = 200
 
 
-Table = Listing
-
-
 @dataclass(frozen=True, eq=False)
 class Picture:
     """A matplotlib figure. The caption is also its text for readers who cannot see it."""

@@ -155,7 +155,7 @@ class Estimates(Summarised, Described):
                 for all its coefficients. By default, every coefficient but the intercept.
             level: The level of the interval that a single restriction gets.
         """
-        slopes = [name for name in self.coef.index if name != INTERCEPT]
+        slopes = [name for name in self._terms_of_interest() if name != INTERCEPT]
         matrix, values, labels = self.restrictions(slopes if hypothesis is None else hypothesis)
         if len(withheld := self.coef.index[self._untestable & matrix.any(axis=0)]):
             raise EstimationError(
@@ -267,10 +267,7 @@ class Estimates(Summarised, Described):
     def sentences(self) -> Iterator[str]:
         yield from self._design_sentences()
         yield from self._inference_sentences()
-        groups, hidden = self.term_groups, self.nuisance_terms
-        for caution in self.cautions_about(
-            [name for term in groups if term not in hidden for name in groups[term]]
-        ):
+        for caution in self.cautions_about(self._terms_of_interest()):
             if caution.failure != _UNVERIFIED:
                 yield f"{caution.failure.upper() or 'Caution'}: {caution}"
         yield from computing(self.provenance, self.verification)
@@ -314,6 +311,10 @@ class Estimates(Summarised, Described):
             The script's path.
         """
         raise UnsupportedError(f"A result of {self.estimator} has no R script.")
+
+    def _terms_of_interest(self) -> list[str]:
+        hidden = self.nuisance_terms
+        return [name for term, names in self.term_groups.items() if term not in hidden for name in names]
 
     def _heading(self) -> str:
         return self.title

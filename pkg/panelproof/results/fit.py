@@ -10,7 +10,7 @@ import pandas as pd
 
 from panelproof.errors import counted, joined, listing, one_line, warn
 from panelproof.formula.labels import Labeller, Naming
-from panelproof.formula.model import INTERCEPT, ColumnKey, Model
+from panelproof.formula.model import INTERCEPT, BoundModel, ColumnKey
 from panelproof.formula.parser import parse
 from panelproof.formula.spellings import other_spellings
 from panelproof.formula.syntax import column_names
@@ -32,7 +32,7 @@ _MAKETABLES_STATISTICS = {
 class Fit(Estimates):
     """A model's coefficients, under R's term names."""
 
-    model: Model
+    model: BoundModel
     family: str
     link: str
     keys: tuple[ColumnKey, ...]  # the design column behind each coefficient
@@ -227,7 +227,7 @@ class Fit(Estimates):
 
 
 def coefficient_fields(
-    model: Model, keys: Sequence[ColumnKey], coef: Any, vcov: Any, df: Any
+    model: BoundModel, keys: Sequence[ColumnKey], coef: Any, vcov: Any, df: Any
 ) -> dict[str, Any]:
     """An engine's arrays as the fields of `Fit` that hold them."""
     return {"model": model, "keys": tuple(keys), **estimate_fields(model.column_names(keys), coef, vcov, df)}

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from panelproof.formula.model import ColumnKey
+from panelproof.formula.model import BoundModel, ColumnKey
 
 MAX_EFFECTS_PER_ROW = 20
 
@@ -17,3 +17,8 @@ class Design(NamedTuple):
     keys: list[ColumnKey]
     collinear: list[ColumnKey]
     versions: dict[str, str]
+
+
+def has_one_intercept(model: BoundModel) -> bool:
+    """Whether the random effects are a single intercept, which alone allows quadrature."""
+    return len(model.random_effects) == 1 and not model.random_effects[0].effects.terms

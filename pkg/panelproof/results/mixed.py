@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from panelproof.formula.model import ColumnKey, Model
+from panelproof.formula.model import ColumnKey
 from panelproof.results.glm import Design
 
 MIXED_LINKS = {"gaussian": "identity", "binomial": "logit", "poisson": "log", "negative_binomial": "log"}
@@ -18,11 +18,6 @@ QUADRATURE_SETTLED = 0.01
 POISSON_SIZE = 1e4
 # Log-likelihoods closer than this belong to one maximum.
 SAME_HEIGHT = 1e-5
-
-
-def has_one_intercept(model: Model) -> bool:
-    """Whether the random effects are a single intercept, which alone allows quadrature."""
-    return len(model.random_effects) == 1 and not model.random_effects[0].effects.terms
 
 
 class MixedRequest(NamedTuple):

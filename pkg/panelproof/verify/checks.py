@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from panelproof.errors import listing
-from panelproof.formula.model import ColumnKey, Model
+from panelproof.formula.model import BoundModel, ColumnKey
 from panelproof.results.verification import Check
 from panelproof.verify.reading import objection_of_r
 
@@ -57,7 +57,7 @@ def same_rows(in_r: np.ndarray, in_python: np.ndarray) -> Check:
     return Check("rows used", float(len(differing)), 0.0, detail)
 
 
-def same_terms(model: Model, in_r: Sequence[ColumnKey], in_python: Sequence[ColumnKey]) -> Check:
+def same_terms(model: BoundModel, in_r: Sequence[ColumnKey], in_python: Sequence[ColumnKey]) -> Check:
     """The engines have the same columns, and R makes those of the formula when it reads it for itself."""
     if list(in_r) == list(in_python):
         objection = objection_of_r(model)

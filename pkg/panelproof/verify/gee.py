@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from panelproof.formula.model import Model
+from panelproof.formula.model import BoundModel
 from panelproof.results.gee import GeeEstimate
 from panelproof.results.verification import Check
 from panelproof.verify.checks import close, close_estimates, same
 from panelproof.verify.glm import compare_designs
 
 
-def compare_gee(model: Model, r: GeeEstimate, python: GeeEstimate) -> list[Check]:
+def compare_gee(model: BoundModel, r: GeeEstimate, python: GeeEstimate) -> list[Check]:
     checks = [
         *compare_designs(model, r.design, python.design),
         same("clusters", r.n_clusters, python.n_clusters),

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from panelproof.formula.model import Model
+from panelproof.formula.model import BoundModel
 from panelproof.results.lasso import LassoPath
 from panelproof.results.verification import Check
 from panelproof.verify.checks import close, same
@@ -13,7 +13,7 @@ LASSO_DEVIANCE = 1e-4
 LASSO_COEFFICIENTS = 1e-3
 
 
-def compare_lasso(model: Model, r: LassoPath, python: LassoPath, chosen: tuple[int, int]) -> list[Check]:
+def compare_lasso(model: BoundModel, r: LassoPath, python: LassoPath, chosen: tuple[int, int]) -> list[Check]:
     """`chosen` is the position of each engine's penalty."""
     checks = compare_designs(model, r.design, python.design)
     if not all(check.ok for check in checks):

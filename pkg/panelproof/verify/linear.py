@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from panelproof.formula.model import Model
+from panelproof.formula.model import BoundModel
 from panelproof.results.linear import Covariance, Estimate
 from panelproof.results.verification import Check
 from panelproof.verify.checks import close, close_estimates, same, same_rows, same_terms
@@ -24,7 +24,7 @@ def _log_rounding(name: str, estimate: Estimate) -> float:
 
 
 def compare_fits(
-    model: Model, in_r: tuple[Estimate, Covariance], in_python: tuple[Estimate, Covariance]
+    model: BoundModel, in_r: tuple[Estimate, Covariance], in_python: tuple[Estimate, Covariance]
 ) -> list[Check]:
     (r, r_covariance), (python, python_covariance) = in_r, in_python
     checks = [

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from panelproof.formula.model import ColumnKey, Model
+from panelproof.formula.model import BoundModel, ColumnKey
 from panelproof.results.mixed import Component, MixedEstimate
 from panelproof.results.verification import Check
 from panelproof.verify.checks import close, close_estimates, same
@@ -23,7 +23,7 @@ def have_same_layout(one: MixedEstimate, other: MixedEstimate) -> bool:
     return same_columns and np.array_equal(one.design.used, other.design.used)
 
 
-def compare_mixed(model: Model, r: MixedEstimate, python: MixedEstimate) -> list[Check]:
+def compare_mixed(model: BoundModel, r: MixedEstimate, python: MixedEstimate) -> list[Check]:
     checks = [
         *compare_designs(model, r.design, python.design),
         same("random-effect terms and groups", _random_terms(r), _random_terms(python)),

@@ -12,13 +12,13 @@ from panelproof.engines.python.design import fill_columns, plan_columns
 from panelproof.engines.python.sample import Sample, combine
 from panelproof.engines.r.reading import Expansion, expand_in_r
 from panelproof.errors import PanelproofError, counted
-from panelproof.formula.model import Block, Grouping, Model
+from panelproof.formula.model import Block, BoundModel, Grouping
 
 SPREAD_ROWS = 1000  # smaller data are checked whole
 _TOLERANCE = 1e-9  # of a column's largest value
 
 
-def objection_of_r(model: Model) -> str:
+def objection_of_r(model: BoundModel) -> str:
     """How R reads the formula otherwise, or nothing if it agrees."""
     reading = model.reading
     if reading is None:
@@ -67,7 +67,7 @@ def _spread(rows: np.ndarray, count: int) -> np.ndarray:
     return rows if len(rows) <= count else np.random.default_rng(0).choice(rows, count, replace=False)
 
 
-def _with_history(model: Model, rows: np.ndarray) -> np.ndarray:
+def _with_history(model: BoundModel, rows: np.ndarray) -> np.ndarray:
     """Those rows, and all that their variables are computed from."""
     if model.unit_codes is None or not model.has_shifts():
         return rows

@@ -1,2 +1,2 @@
-FORMULA = "y ~ x + z | year"
+FORMULA = "y ~ x + z | id"
 OPTIONS = {"ssc": "fixest"}

@@ -9,7 +9,7 @@ import pandas as pd
 from panelproof.errors import check_choice
 from panelproof.results.families import FAMILIES, Family
 
-_OFFERED = ("gaussian", "binomial", "poisson", "negative_binomial")
+OFFERED_FAMILIES = ("gaussian", "binomial", "poisson", "negative_binomial")
 
 
 class Effects(NamedTuple):
@@ -31,7 +31,7 @@ class Problem:
 
     @property
     def distribution(self) -> Family:
-        return FAMILIES[check_choice("family", self.family, _OFFERED)]
+        return FAMILIES[check_choice("family", self.family, OFFERED_FAMILIES)]
 
     def n_groups(self, grouping: int) -> int:
         return int(self.groupings[grouping].max()) + 1

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from panelproof.formula.model import Expression, Model
+from panelproof.formula.model import BoundModel, Expression
 
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs")},
@@ -33,7 +33,7 @@ _LOGIC: dict[str, Callable[..., Any]] = {
 
 
 class Evaluator:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: BoundModel) -> None:
         self.model = model
         self._earlier_rows: dict[int, np.ndarray] = {}
 

@@ -14,7 +14,7 @@ from panelproof.engines.python.poisson import fit_poisson
 from panelproof.engines.python.sample import Groups, Sample
 from panelproof.engines.python.versions import VERSIONS
 from panelproof.errors import EstimationError, check_choice
-from panelproof.formula.model import ColumnKey, Model
+from panelproof.formula.model import BoundModel, ColumnKey
 from panelproof.results.bootstrap import BootstrapAnswer, BootstrapRequest
 from panelproof.results.linear import Covariance, CovarianceRequest, Estimate, Influence, Values
 
@@ -30,7 +30,7 @@ class _State(NamedTuple):
 class PythonLinear:
     """The fit is made on first need and kept with the model, so that each question costs only its own work."""
 
-    def __init__(self, model: Model, estimator: str) -> None:
+    def __init__(self, model: BoundModel, estimator: str) -> None:
         self.model, self.estimator = model, check_choice("estimator", estimator, ("feols", "lsdv", "fepois"))
         owner = model.same_fit_as or model
         sample = None

@@ -8,7 +8,7 @@ import numpy as np
 
 from panelproof.engines.python.expressions import Evaluator
 from panelproof.errors import DataError, EstimationError
-from panelproof.formula.model import Grouping, Model
+from panelproof.formula.model import BoundModel, Grouping
 
 
 class Groups(NamedTuple):
@@ -50,7 +50,7 @@ def is_nested(inner: Groups, outer: Groups) -> bool:
 class Sample:
     """The usable rows of a model. Given `used`, it takes those rows as they are."""
 
-    def __init__(self, model: Model, used: np.ndarray | None = None) -> None:
+    def __init__(self, model: BoundModel, used: np.ndarray | None = None) -> None:
         self.model = model
         self.dropped: dict[str, int] = {}
         self._evaluator = Evaluator(model)

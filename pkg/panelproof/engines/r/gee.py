@@ -2,7 +2,7 @@
 
 from panelproof.engines.r.glm import names_in_r, read_design, scalars
 from panelproof.engines.r.models import call_on
-from panelproof.formula.model import Model
+from panelproof.formula.model import BoundModel
 from panelproof.results.gee import MAX_AR1_SPAN, MAX_UNSTRUCTURED_PERIODS, GeeEstimate, GeeRequest
 
 _LIMITS = {
@@ -13,7 +13,7 @@ _LIMITS = {
 }
 
 
-def fit_gee(model: Model, request: GeeRequest, start: GeeEstimate | None) -> GeeEstimate:
+def fit_gee(model: BoundModel, request: GeeRequest, start: GeeEstimate | None) -> GeeEstimate:
     """geepack's estimate. `start` only saves it iterations."""
     begin = start and {"columns": names_in_r(start.design.keys), "coef": start.coef, "alpha": start.alpha}
     reply = call_on(model, "fit_gee", request=request._asdict(), start=begin, limits=_LIMITS)

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from panelproof.engines.r.models import column_keys, read_sample, read_versions
-from panelproof.formula.model import INTERCEPT, ColumnKey, Model
+from panelproof.formula.model import INTERCEPT, BoundModel, ColumnKey
 from panelproof.results.glm import Design
 
 
-def read_design(model: Model, reply: dict[str, Any]) -> Design:
+def read_design(model: BoundModel, reply: dict[str, Any]) -> Design:
     return Design(
         *read_sample(model, reply["sample"]),
         keys=column_keys(reply["columns"]),

@@ -4,11 +4,11 @@ import numpy as np
 
 from panelproof.engines.r.glm import read_design
 from panelproof.engines.r.models import call_on
-from panelproof.formula.model import Model
+from panelproof.formula.model import BoundModel
 from panelproof.results.lasso import N_PENALTIES, LassoPath
 
 
-def fit_lasso(model: Model, family: str, folds: np.ndarray) -> LassoPath:
+def fit_lasso(model: BoundModel, family: str, folds: np.ndarray) -> LassoPath:
     """`folds` numbers each row's fold from 0."""
     reply = call_on(model, "fit_lasso", family=family, folds=folds + 1, n_penalties=N_PENALTIES)
     return LassoPath(**reply | {"design": read_design(model, reply["design"])})

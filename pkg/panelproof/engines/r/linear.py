@@ -7,7 +7,7 @@ import numpy as np
 from panelproof.engines.limits import MAX_DUMMIES, MAX_DUMMY_CELLS
 from panelproof.engines.r.models import call_on, column_keys, read_sample, read_versions
 from panelproof.errors import LimitError
-from panelproof.formula.model import Model
+from panelproof.formula.model import BoundModel
 from panelproof.results.bootstrap import BISECTIONS, GRID, TIE, BootstrapAnswer, BootstrapRequest
 from panelproof.results.linear import (
     CONVENTIONS,
@@ -40,7 +40,7 @@ def _read_covariance(reply: dict[str, Any]) -> Covariance:
 class RLinear:
     """The worker keeps the last few fits, and fits again by itself if it is asked about an older one."""
 
-    def __init__(self, model: Model, estimator: str) -> None:
+    def __init__(self, model: BoundModel, estimator: str) -> None:
         self.model, self.estimator = model, estimator
 
     def ask(self, question: str, **arguments: Any) -> Any:

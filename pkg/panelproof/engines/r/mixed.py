@@ -2,7 +2,7 @@
 
 from panelproof.engines.r.glm import names_in_r, read_design, scalars
 from panelproof.engines.r.models import call_on, column_keys
-from panelproof.formula.model import Model
+from panelproof.formula.model import BoundModel
 from panelproof.results.glm import MAX_EFFECTS_PER_ROW
 from panelproof.results.mixed import (
     POISSON_SIZE,
@@ -15,7 +15,7 @@ from panelproof.results.mixed import (
 _LIMITS = {"effects": MAX_EFFECTS_PER_ROW, "singular": SINGULAR_BELOW, "size": POISSON_SIZE}
 
 
-def fit_mixed(model: Model, request: MixedRequest, start: MixedEstimate | None) -> MixedEstimate:
+def fit_mixed(model: BoundModel, request: MixedRequest, start: MixedEstimate | None) -> MixedEstimate:
     """A maximum of lme4's likelihood with `request.nagq` points: by `start`, or by lmer's or glmer's own fit."""
     begin = start and {
         "columns": names_in_r(start.design.keys),

@@ -13,14 +13,22 @@ import numpy as np
 
 from panelproof.engines.r import client
 from panelproof.engines.r.requirements import requirements
-from panelproof.formula.model import MAX_CELLS, MAX_COLUMNS, Block, ColumnKey, Grouping, Model, spell_level
+from panelproof.formula.model import (
+    MAX_CELLS,
+    MAX_COLUMNS,
+    Block,
+    BoundModel,
+    ColumnKey,
+    Grouping,
+    spell_level,
+)
 
 _GENERATED_NAME = re.compile(r"v(\d{4,})_(?:l(\d+)_)?")
 _THREADS = joblib.cpu_count()
 _MINIMUM_VERSIONS = {name: minimum for name, minimum in requirements("Imports") if minimum}
 
 
-def call_on(model: Model, function: str, **arguments: Any) -> Any:
+def call_on(model: BoundModel, function: str, **arguments: Any) -> Any:
     """Call an R function whose first argument is the model."""
 
     def users_name(found: re.Match[str]) -> str:
@@ -45,7 +53,7 @@ def column_keys(names: Sequence[str] | None) -> list[ColumnKey]:
     ]
 
 
-def read_sample(model: Model, reply: dict[str, Any]) -> tuple[np.ndarray, dict[str, int]]:
+def read_sample(model: BoundModel, reply: dict[str, Any]) -> tuple[np.ndarray, dict[str, int]]:
     """The mask of used rows and the count dropped for each reason, from R's `describe_sample`."""
     used = np.ones(model.n_rows, dtype=bool)
     used[reply["unused"] - 1] = False
@@ -61,7 +69,7 @@ def read_versions(reply: dict[str, list[str]]) -> dict[str, str]:
     return {name: version for name, (version,) in reply.items()}
 
 
-def _held(model: Model) -> client.Held:
+def _held(model: BoundModel) -> client.Held:
     if "r" not in model.cache:
         # A strong reference would be a cycle, and keep a discarded fit's data alive here and in R.
         reference = weakref.ref(model)
@@ -84,7 +92,7 @@ def _groupings(groupings: Sequence[Grouping]) -> list[np.ndarray]:
     return [_positions(grouping.variables) for grouping in groupings]
 
 
-def _content(model: Model | None) -> dict[str, Any]:
+def _content(model: BoundModel | None) -> dict[str, Any]:
     assert model is not None
     return {
         "n_rows": model.n_rows,

@@ -21,7 +21,7 @@ from panelproof.formula.compiler import (
     in_factor_order,
     numbers_of,
 )
-from panelproof.formula.model import Model, spell_level
+from panelproof.formula.model import BoundModel, spell_level
 from panelproof.formula.parser import parse
 from panelproof.formula.syntax import Binary, Call, Group, Literal, Name, Node, Sum, Unary, column_names, walk
 
@@ -42,7 +42,7 @@ class Expansion(NamedTuple):
     random_effects: list[dict[str, np.ndarray]]  # "columns" and "groups"
 
 
-def expand_in_r(model: Model, text: str, given: np.ndarray, expanded: np.ndarray) -> Expansion:
+def expand_in_r(model: BoundModel, text: str, given: np.ndarray, expanded: np.ndarray) -> Expansion:
     """R evaluates the variables on the rows `given`, and builds columns for those of them that are `expanded`."""
     writer = _Writer(model, given)
     options = {name: model.options[name] for name in ("weights", "offset")}
@@ -62,7 +62,7 @@ def expand_in_r(model: Model, text: str, given: np.ndarray, expanded: np.ndarray
 class _Writer:
     """Syntax trees as nested lists for R's `as_call`, and the columns that they name."""
 
-    def __init__(self, model: Model, rows: np.ndarray) -> None:
+    def __init__(self, model: BoundModel, rows: np.ndarray) -> None:
         self.frame, self.rows = model.source.frame, rows
         self.columns: dict[str, dict[str, Any]] = {}
         self._names: dict[Node, str] = {}

@@ -13,7 +13,7 @@ from panelproof.engines.python.covariance import count_parameters
 from panelproof.engines.python.design import fill_columns
 from panelproof.engines.python.sample import Sample, combine
 from panelproof.formula.binding import bind
-from panelproof.formula.model import INTERCEPT, Grouping, Model
+from panelproof.formula.model import INTERCEPT, BoundModel, Grouping
 from panelproof.inference.audit.arrays import Arrays, write_terms
 from panelproof.inference.audit.claims import Numbers, Step
 from panelproof.inference.audit.recipes import COUNTS, GROUP_FACTORS, SAMPLES, Recipe, recipe_of
@@ -27,7 +27,9 @@ class Engine(NamedTuple):
     name: str
     verify: bool
 
-    def fit(self, model: Model, kind: str, lag: int | None = None, estimator: str = "feols") -> LinearFit:
+    def fit(
+        self, model: BoundModel, kind: str, lag: int | None = None, estimator: str = "feols"
+    ) -> LinearFit:
         return fit_model(model, estimator, CovarianceRequest(kind, "fixest", lag), *self, quiet=True)
 
 

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, optimize
 
-from panelproof.engines.python.glm.families import means_and_slopes, variance
 from panelproof.errors import EstimationError
 from panelproof.inference.audit.arrays import unsupported
+from panelproof.results.families import family_named, link_named
 
 
 class Equations:
@@ -58,8 +58,8 @@ class Equations:
         """The correlations, the scale, and the whitened working outcome and regressors."""
         alpha, roots = np.zeros(1), np.sqrt(self.weights)
         for _ in range(500):
-            means, slopes = means_and_slopes(self.link, self.design @ coef + self.offset)
-            spreads = np.sqrt(variance(self.family, means))
+            means, slopes = link_named(self.link).means_and_slopes(self.design @ coef + self.offset)
+            spreads = np.sqrt(family_named(self.family).variance(means))
             residuals, before = (self.outcome - means) / spreads, alpha
             alpha, whiten = methodcaller(f"_{self.corstr}", residuals, alpha)(self)
             working = whiten(

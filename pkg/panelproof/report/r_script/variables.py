@@ -9,7 +9,15 @@ import numpy as np
 import pandas as pd
 
 from panelproof.data.coding import encode
-from panelproof.formula.model import ColumnKey, Expression, Grouping, Model, RawColumn, parts, spell_level
+from panelproof.formula.model import (
+    BoundModel,
+    ColumnKey,
+    Expression,
+    Grouping,
+    RawColumn,
+    parts,
+    spell_level,
+)
 from panelproof.report.csv_files import as_text
 from panelproof.report.r_script.spelling import Names, literal, vector
 from panelproof.report.terms import one_line
@@ -20,7 +28,7 @@ _INFIX = ("*", "/", "^", "==", "!=", "<", "<=", ">", ">=", "&", "|")
 class Variables:
     """Each method gives the name of a column of the script's `data`, and records the line that makes it."""
 
-    def __init__(self, model: Model, used: np.ndarray) -> None:
+    def __init__(self, model: BoundModel, used: np.ndarray) -> None:
         self.model, self.used, self.names = model, used, Names()
         self.columns: dict[str, Any] = {}  # of the CSV file
         self.renamed: dict[str, str] = {}

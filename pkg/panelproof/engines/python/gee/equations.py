@@ -15,7 +15,7 @@ from panelproof.engines.python.glm.problem import (
 )
 from panelproof.engines.python.sandwich import Scores, plain_meat, sandwich
 from panelproof.errors import EstimationError, check_choice
-from panelproof.formula.model import Model
+from panelproof.formula.model import BoundModel
 from panelproof.results.families import Link, family_named
 from panelproof.results.gee import GEE_LINKS, GeeEstimate, GeeRequest
 
@@ -154,7 +154,7 @@ def _starting_coefficients(problem: Problem, link: Link) -> np.ndarray:
     return coef
 
 
-def fit_gee(model: Model, request: GeeRequest) -> GeeEstimate:
+def fit_gee(model: BoundModel, request: GeeRequest) -> GeeEstimate:
     family = family_named(check_choice("family", request.family, GEE_LINKS))
     sample = usable_sample(model, family.name, whole=False)
     clusters = sample.groups(model.clusters[0])

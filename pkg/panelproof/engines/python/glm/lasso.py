@@ -18,7 +18,7 @@ from panelproof.engines.python.glm.problem import (
 )
 from panelproof.engines.python.glm.separation import weighted_gram
 from panelproof.errors import EstimationError, check_choice
-from panelproof.formula.model import Model
+from panelproof.formula.model import BoundModel
 from panelproof.progress import progress_bar
 from panelproof.results.families import Family, family_named
 from panelproof.results.lasso import LASSO_FAMILIES, N_PENALTIES, LassoPath
@@ -111,7 +111,7 @@ def _deviance(family: Family, outcome: np.ndarray, means: np.ndarray) -> np.ndar
     return family.deviance(outcome, means.clip(1e-5, 1 - 1e-5) if family.has_trials else means)
 
 
-def fit_lasso(model: Model, family_name: str, folds: np.ndarray) -> LassoPath:
+def fit_lasso(model: BoundModel, family_name: str, folds: np.ndarray) -> LassoPath:
     """`folds` numbers each of the model's rows' fold from 0."""
     family = family_named(check_choice("family", family_name, LASSO_FAMILIES))
     sample = usable_sample(model, family.name, whole=False)

@@ -13,7 +13,7 @@ from panelproof.engines.python.rank import negligible_norms, orthonormalise
 from panelproof.engines.python.sample import Sample
 from panelproof.engines.python.versions import VERSIONS
 from panelproof.errors import DataError, EstimationError
-from panelproof.formula.model import ColumnKey, Model
+from panelproof.formula.model import BoundModel, ColumnKey
 from panelproof.results.families import Family, family_named
 from panelproof.results.glm import Design
 
@@ -30,7 +30,7 @@ class Problem(NamedTuple):
     offset: np.ndarray
 
 
-def usable_sample(model: Model, family: str, whole: bool) -> Sample:
+def usable_sample(model: BoundModel, family: str, whole: bool) -> Sample:
     """The rows to fit, once the outcome suits the family. `whole` demands counts, as a likelihood does."""
     sample = Sample(model)
     check_outcome(sample, family, whole)

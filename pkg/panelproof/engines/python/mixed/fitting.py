@@ -10,8 +10,9 @@ from panelproof.engines.python.mixed.optimiser import Objective, Optimum
 from panelproof.engines.python.mixed.peaks import Landscape, Peak
 from panelproof.engines.python.mixed.terms import Term, build_terms, pack, refuse_unidentified, unpack
 from panelproof.errors import EstimationError, check_choice
-from panelproof.formula.model import Model
+from panelproof.formula.model import BoundModel
 from panelproof.results.families import family_named
+from panelproof.results.glm import has_one_intercept
 from panelproof.results.mixed import (
     MIXED_LINKS,
     QUADRATURE_LADDER,
@@ -21,11 +22,10 @@ from panelproof.results.mixed import (
     Maximum,
     MixedEstimate,
     MixedRequest,
-    has_one_intercept,
 )
 
 
-def fit_mixed(model: Model, request: MixedRequest, hint: MixedEstimate | None = None) -> MixedEstimate:
+def fit_mixed(model: BoundModel, request: MixedRequest, hint: MixedEstimate | None = None) -> MixedEstimate:
     """The highest maximum. `hint` is one more start."""
     family = family_named(check_choice("family", request.family, MIXED_LINKS))
     sample = usable_sample(model, family.name, whole=True)
