@@ -13,7 +13,7 @@ test: $(VENV)/.test
 	$(BIN)/pytest -n auto --dist loadfile $(ARGS)
 
 # Under a minute on two cores. Sampling a posterior would take most of that.
-QUICK := tests/contract tests/linear/test_cases.py tests/glm/test_cases.py tests/formula/test_grammar.py \
+QUICK := tests/contract tests/estimators/linear/test_cases.py tests/estimators/common/test_cases.py tests/formula/test_grammar.py \
 	tests/data/test_panel.py tests/predict/test_splits.py tests/cli/test_commands.py tests/project/test_saving.py
 quick: $(VENV)/.test
 	$(BIN)/panelproof setup

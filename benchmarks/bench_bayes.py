@@ -49,7 +49,7 @@ def measure(side, shape):
         import_module("matplotlib.style.core")
     arviz = import_module("arviz")
     import_module("pymc")
-    library = import_module("bambi" if side == "Bambi" else "panelproof.inference.bayes")
+    library = import_module("bambi" if side == "Bambi" else "panelproof.estimators.bayes.api")
     start, before = time.perf_counter(), sum(os.times()[:4])
     if side == "Bambi":
         model = library.Model(FORMULA, frame, family=family)

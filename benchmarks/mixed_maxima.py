@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 
 import panelproof as pp
-from glm.rival_maxima import LME4_ERROR, draw_trial, lme4_logliks
 from panelproof.errors import EstimationError
+from support.rival_maxima import LME4_ERROR, draw_trial, lme4_logliks
 
 BATCH = 50
 

@@ -27,7 +27,7 @@ DEFAULT_ESTIMATOR = "feols"
 _ESTIMATORS = (
     Estimator(
         "feols",
-        "panelproof.inference.linear",
+        "panelproof.estimators.linear.api",
         parts=("fixed_effects", "endogenous", "offsets"),
         diagnostics=("wald", "r2_ladder", "vif", "lag_check", "mundlak", "influence"),
         bootstrap=True,
@@ -35,14 +35,14 @@ _ESTIMATORS = (
     ),
     Estimator(
         "fepois",
-        "panelproof.inference.linear",
+        "panelproof.estimators.linear.api",
         parts=("fixed_effects", "offsets"),
         diagnostics=("wald", "lag_check", "influence"),
         audit=True,
     ),
     Estimator(
         "lsdv",
-        "panelproof.inference.linear",
+        "panelproof.estimators.linear.api",
         parts=("fixed_effects", "offsets"),
         diagnostics=("wald", "lag_check", "influence"),
         bootstrap=True,
@@ -50,7 +50,7 @@ _ESTIMATORS = (
     ),
     Estimator(
         "gee",
-        "panelproof.inference.gee",
+        "panelproof.estimators.gee.api",
         parts=("offsets", "failures"),
         diagnostics=("wald", "rank_terms"),
         audit=True,
@@ -58,13 +58,13 @@ _ESTIMATORS = (
     ),
     Estimator(
         "glmm",
-        "panelproof.inference.glmm",
+        "panelproof.estimators.mixed.api",
         parts=("offsets", "failures", "random_effects"),
         diagnostics=("wald", "rank_terms"),
         audit=True,
         implied_by=("random_effects",),
     ),
-    Estimator("bayes", "panelproof.inference.bayes", parts=("offsets", "failures", "random_effects")),
+    Estimator("bayes", "panelproof.estimators.bayes.api", parts=("offsets", "failures", "random_effects")),
 )
 ESTIMATORS = {estimator.name: estimator for estimator in _ESTIMATORS}
 

@@ -12,7 +12,7 @@ from playwright.sync_api import sync_playwright
 import panelproof as pp
 from panelproof.engines.r import client
 from panelproof.errors import warn
-from panelproof.predict.runner import Runner
+from panelproof.predict.running.runner import Runner
 from panelproof.preparing import in_two_steps, prepare
 from panelproof.registry import Estimator
 from panelproof.results.cautions import Caution

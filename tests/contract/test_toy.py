@@ -8,9 +8,9 @@ import pytest
 from contract.test_contract import Contract, Example
 from panelproof.engines.python.expressions import Evaluator
 from panelproof.engines.r import client
+from panelproof.estimators.common.checking import check_engine, run_checked
 from panelproof.formula.binding import bind, check_parts
 from panelproof.formula.spec import parse_formula
-from panelproof.inference.checking import check_engine, run_checked
 from panelproof.preparing import in_two_steps
 from panelproof.registry import ESTIMATORS, Estimator
 from panelproof.results.estimates import Estimates, estimate_fields

@@ -10,10 +10,10 @@ import pytest
 import panelproof as pp
 from panelproof.engines.r import client
 from panelproof.errors import DataError, DisagreementWarning, FormulaError
+from panelproof.estimators.common.reading_checks import SPREAD_ROWS, objection_of_r
 from panelproof.formula import binding, compiler, spec
 from panelproof.formula.binding import bind
 from panelproof.formula.differences import DIFFERENCES
-from panelproof.verify.reading import SPREAD_ROWS, objection_of_r
 from support import panels
 from support.direct_r import run_r
 from support.panels import ENGINES, as_panel

@@ -6,8 +6,8 @@ from sklearn.neighbors import KNeighborsRegressor
 
 import panelproof as pp
 from panelproof.errors import OptionError
-from panelproof.predict import task as tasks
-from panelproof.predict.encoding import Encoder
+from panelproof.predict.inputs import task as tasks
+from panelproof.predict.inputs.encoding import Encoder
 from panelproof.predict.models.base import Fitted, Model
 from panelproof.predict.models.registry import BUILT_IN
 from support.leakage import FEATURES, SCENARIOS, assert_no_leakage, simulate

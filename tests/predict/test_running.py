@@ -18,8 +18,8 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 import panelproof as pp
 from panelproof.errors import DataError, LimitError, OptionError
-from panelproof.predict import runner, workers
 from panelproof.predict.models.base import Fitted, Model
+from panelproof.predict.running import runner, workers
 from support import need_extra
 from support.leakage import FEATURES, simulate
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 import panelproof as pp
-from panelproof.verify.reading import objection_of_r
+from panelproof.estimators.common.reading_checks import objection_of_r
 from support.direct_r import run_r
 
 SAME = "same terms and estimates"

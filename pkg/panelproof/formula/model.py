@@ -142,7 +142,7 @@ class BoundModel:
         found += [*self.offsets, self.weights, *(v for grouping in groupings for v in grouping.variables)]
         return [variable for variable in dict.fromkeys(found) if variable is not None]
 
-    def with_only_cluster(self, grouping: Grouping | None) -> "Model":
+    def with_only_cluster(self, grouping: Grouping | None) -> "BoundModel":
         """The same fit on the same rows, under one of its clusterings or none."""
         clusters = () if grouping is None else (grouping,)
         return (

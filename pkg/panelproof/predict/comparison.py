@@ -14,17 +14,17 @@ from panelproof import __version__
 from panelproof.data.frames import column
 from panelproof.data.panel import Panel
 from panelproof.errors import DataError, OptionError, check_choice, check_level, counted
-from panelproof.predict.assembly import assemble
-from panelproof.predict.board import Board
-from panelproof.predict.checkpoint import Checkpoint
-from panelproof.predict.jobs import Job, Plan
+from panelproof.predict.board.assembly import assemble
+from panelproof.predict.board.board import Board
+from panelproof.predict.board.units import profiles_of
+from panelproof.predict.inputs.task import Setup
+from panelproof.predict.inputs.variables import names_in, read_table, warn_of_copies
 from panelproof.predict.models.registry import read_models
-from panelproof.predict.planning import plan_arms, read_history, read_splits
-from panelproof.predict.runner import Runner
-from panelproof.predict.splits import Split, whole
-from panelproof.predict.task import Setup
-from panelproof.predict.units import profiles_of
-from panelproof.predict.variables import names_in, read_table, warn_of_copies
+from panelproof.predict.running.checkpoint import Checkpoint
+from panelproof.predict.running.jobs import Job, Plan
+from panelproof.predict.running.planning import plan_arms, read_history, read_splits
+from panelproof.predict.running.runner import Runner
+from panelproof.predict.splitting.splits import Split, whole
 from panelproof.preparing import Prepared, in_two_steps
 
 DEFAULT_MODELS = ("persistence", "damped_trend", "ols", "boosting")

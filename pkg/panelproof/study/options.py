@@ -9,8 +9,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from panelproof.errors import OptionError, PanelproofError, did_you_mean, listing
+from panelproof.estimators.linear.bootstrap import check_options, wild_bootstrap
 from panelproof.formula.spec import parse_formula
-from panelproof.inference.bootstrap import check_options, wild_bootstrap
 from panelproof.registry import Estimator, names_where
 
 Keys = dict[str, inspect.Parameter]

@@ -12,13 +12,13 @@ from sklearn.base import clone
 
 from panelproof.data.panel import Panel
 from panelproof.errors import EstimationError, LimitError, OptionError, check_choice
-from panelproof.predict.board import Board
+from panelproof.predict.board.board import Board
+from panelproof.predict.board.scoring import METRICS, WITH_INTERVALS
 from panelproof.predict.comparison import compare
 from panelproof.predict.deep.network import Network
+from panelproof.predict.deep.plots import heat_map
 from panelproof.predict.deep.spaces import VARIABLE, checked_space
-from panelproof.predict.scoring import METRICS, WITH_INTERVALS
-from panelproof.predict.splits import Split, UnitSplit
-from panelproof.report.networks import heat_map
+from panelproof.predict.splitting.splits import Split, UnitSplit
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

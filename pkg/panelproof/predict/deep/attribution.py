@@ -14,7 +14,7 @@ from panelproof.predict.deep.examples import Sequences
 from panelproof.predict.deep.explanation import CURRENT, SEEN, STATIC, Explanation
 from panelproof.predict.deep.fitting import SeedEnsemble
 from panelproof.predict.deep.settings import Shape
-from panelproof.predict.splits import whole
+from panelproof.predict.splitting.splits import whole
 from panelproof.progress import progress_bar
 
 EVALUATIONS = {"gradient": 400, "kernel": 1000}

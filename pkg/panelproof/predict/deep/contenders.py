@@ -13,10 +13,10 @@ from panelproof.predict.deep.network import Network
 from panelproof.predict.deep.search import Search
 from panelproof.predict.deep.settings import ARCHITECTURES, blueprint_of, recipe_of
 from panelproof.predict.deep.windows import from_rows
-from panelproof.predict.design import TREND
+from panelproof.predict.inputs.design import TREND
+from panelproof.predict.inputs.rows import Rows
+from panelproof.predict.inputs.task import Task
 from panelproof.predict.models.base import Attribution, Fitted, Model, Settings
-from panelproof.predict.rows import Rows
-from panelproof.predict.task import Task
 
 WAVES_WITHOUT_HISTORY = 5
 FEWEST_ROWS = 4

@@ -10,15 +10,15 @@ import numpy as np
 import pandas as pd
 
 from panelproof.errors import OptionError, check_choice, counted
-from panelproof.inference.glm_fit import GlmFit
-from panelproof.predict.splits import whole
+from panelproof.estimators.common.glm_fit import GlmFit
+from panelproof.predict.deep.plots import importance_plot
+from panelproof.predict.splitting.splits import whole
 from panelproof.report.csv_files import write_frame
-from panelproof.report.networks import importance_plot
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from panelproof.predict.board import Board
+    from panelproof.predict.board.board import Board
 
 # The player that stands for a wave's having been attended, and the waves of inputs outside the sequence.
 SEEN, STATIC, CURRENT = "(wave seen)", "static", "t"

@@ -12,15 +12,15 @@ from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
 from panelproof.errors import OptionError
-from panelproof.predict.checkpoint import Checkpoint
 from panelproof.predict.deep.examples import in_order
 from panelproof.predict.deep.network import Network
 from panelproof.predict.deep.settings import blueprint_of, positive, recipe_of, unused_by
 from panelproof.predict.deep.spaces import BACKBONE, Space, checked_space, default_space
 from panelproof.predict.deep.stages import SearchBudget, Tuning
 from panelproof.predict.deep.trials import run_trial
-from panelproof.predict.splits import whole
-from panelproof.predict.workers import Workers
+from panelproof.predict.running.checkpoint import Checkpoint
+from panelproof.predict.running.workers import Workers
+from panelproof.predict.splitting.splits import whole
 from panelproof.progress import progress_bar
 
 DEFAULT_TRIALS, MOST_TRIALS = 20, 2000

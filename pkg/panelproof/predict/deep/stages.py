@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from panelproof.errors import EstimationError
-from panelproof.predict.checkpoint import Checkpoint, digest
 from panelproof.predict.deep.examples import Sequences
 from panelproof.predict.deep.oracle import Oracle, Point
 from panelproof.predict.deep.spaces import Space
 from panelproof.predict.deep.trials import Candidate, Trial
-from panelproof.predict.workers import CRASH, Workers
+from panelproof.predict.running.checkpoint import Checkpoint, digest
+from panelproof.predict.running.workers import CRASH, Workers
 from panelproof.records import plain
 
 GRID_SHARE = 0.25

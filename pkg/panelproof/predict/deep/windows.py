@@ -12,10 +12,10 @@ from panelproof.errors import DataError, OptionError
 from panelproof.formula.model import spell_level
 from panelproof.predict.deep.examples import Sequences, wave_labels
 from panelproof.predict.deep.settings import MOST_WAVES
-from panelproof.predict.rows import Rows, pose
-from panelproof.predict.splits import layout_of, whole
-from panelproof.predict.table import Observations, pick
-from panelproof.predict.variables import read_table
+from panelproof.predict.inputs.rows import Rows, pose
+from panelproof.predict.inputs.table import Observations, pick
+from panelproof.predict.inputs.variables import read_table
+from panelproof.predict.splitting.splits import layout_of, whole
 
 
 def from_rows(

@@ -38,8 +38,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from panelproof.predict.rows import Rows
-from panelproof.predict.task import Task
+from panelproof.predict.inputs.rows import Rows
+from panelproof.predict.inputs.task import Task
 
 Settings = Mapping[str, Any]  # values that JSON can hold
 

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from panelproof.errors import UnsupportedError
+from panelproof.predict.inputs.rows import Rows
+from panelproof.predict.inputs.task import Task
 from panelproof.predict.models.base import Fitted, Model
-from panelproof.predict.rows import Rows
-from panelproof.predict.task import Task
 
 
 def need_earlier_target(task: Task) -> None:

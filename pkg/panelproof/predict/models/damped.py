@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from panelproof.errors import UnsupportedError
+from panelproof.predict.inputs.rows import Rows, TablePast
+from panelproof.predict.inputs.task import Task
 from panelproof.predict.models.base import Fitted, Model
 from panelproof.predict.models.baselines import fallback_of, need_earlier_target
 from panelproof.predict.models.tuning import by_budget
-from panelproof.predict.rows import Rows, TablePast
-from panelproof.predict.task import Task
 
 SPACE = {
     "alpha": [0.2, 0.35, 0.5, 0.65, 0.8, 1.0],

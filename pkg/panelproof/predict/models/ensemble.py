@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from panelproof.errors import UnsupportedError
+from panelproof.predict.inputs.rows import Rows
+from panelproof.predict.inputs.task import Task
 from panelproof.predict.models.base import Fitted, Model, Settings
 from panelproof.predict.models.registry import Entry, read_models
-from panelproof.predict.rows import Rows
-from panelproof.predict.task import Task
 
 STEPS = 20
 

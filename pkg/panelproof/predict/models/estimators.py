@@ -12,11 +12,11 @@ from sklearn.neural_network import MLPRegressor
 from sklearn.svm import SVR
 
 from panelproof.errors import OptionError, UnsupportedError, did_you_mean
-from panelproof.predict.design import Design
+from panelproof.predict.inputs.design import Design
+from panelproof.predict.inputs.task import Task
 from panelproof.predict.models.base import Fitted, Settings
 from panelproof.predict.models.paths import HIGHEST_MULTIPLE
 from panelproof.predict.models.tuning import Grid, Learner, by_budget
-from panelproof.predict.task import Task
 from panelproof.records import plain
 
 MAX_SVR_ROWS = 30_000

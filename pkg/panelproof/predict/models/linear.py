@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 from panelproof.errors import UnsupportedError
-from panelproof.predict.design import Design, design_of, need_seen_units
-from panelproof.predict.encoding import MAX_CELLS, MAX_COLUMNS
+from panelproof.predict.inputs.design import Design, design_of, need_seen_units
+from panelproof.predict.inputs.encoding import MAX_CELLS, MAX_COLUMNS
+from panelproof.predict.inputs.rows import Rows
+from panelproof.predict.inputs.task import Task
 from panelproof.predict.models.base import Attribution, Fitted, Model
 from panelproof.predict.models.median import as_aimed
 from panelproof.predict.models.paths import HIGHEST_MULTIPLE, Line, glm_path, least_squares
-from panelproof.predict.rows import Rows
-from panelproof.predict.task import Task
 from panelproof.results.families import BINOMIAL, GAUSSIAN, IDENTITY, POISSON, Family
 
 

@@ -14,17 +14,17 @@ import numpy as np
 import pandas as pd
 
 from panelproof.errors import PanelproofError, UnsupportedError, check_choice
-from panelproof.predict.design import TREND
-from panelproof.predict.encoding import Encoder
+from panelproof.predict.inputs.design import TREND
+from panelproof.predict.inputs.encoding import Encoder
+from panelproof.predict.inputs.rows import Rows
+from panelproof.predict.inputs.table import Feature
+from panelproof.predict.inputs.task import Task
 from panelproof.predict.models.base import Fitted, Model, Settings
 from panelproof.predict.models.linear import family_of
 from panelproof.predict.models.median import as_aimed
 from panelproof.predict.models.paths import HIGHEST_MULTIPLE
 from panelproof.predict.models.penalised import Lasso
 from panelproof.predict.models.tuning import by_budget
-from panelproof.predict.rows import Rows
-from panelproof.predict.table import Feature
-from panelproof.predict.task import Task
 from panelproof.results.families import family_named
 
 Predictor = Callable[[pd.DataFrame, pd.DataFrame | None], Any]  # from new rows and their units' history
@@ -155,7 +155,7 @@ class _Longitudinal(Model):
     def _select(self, task: Task, form: LongForm) -> list[str]:
         kept = set(form.sources.values())
         if self.select and len(form.labels) > 1 and task.kind == "unit":
-            from panelproof.inference.lasso import lasso_select
+            from panelproof.estimators.lasso.api import lasso_select
 
             folds = min(by_budget(task, 3, 5, 10), form.training["id"].nunique())
             options = {"family": family_of(task).name, "folds": folds, "seed": task.seed, **self._engines}
@@ -175,7 +175,7 @@ class Gee(_Longitudinal):
     """Exchangeable GEE. A unit's visible residuals move its prediction, as the working correlation says."""
 
     def estimate(self, task: Task, formula: str, data: pd.DataFrame, family: str) -> tuple[Any, Predictor]:
-        from panelproof.inference.gee import gee
+        from panelproof.estimators.gee.api import gee
 
         fit = gee(formula, data, family=family, corstr="exchangeable", cluster="id", **self._engines)
         alpha, outcomes = float(np.clip(fit.alpha, 0, 1)), family_named(fit.family)
@@ -204,7 +204,7 @@ class Glmm(_Longitudinal):
     """A random intercept for each unit, averaged over what the unit's visible targets leave uncertain."""
 
     def estimate(self, task: Task, formula: str, data: pd.DataFrame, family: str) -> tuple[Any, Predictor]:
-        from panelproof.inference.glmm import glmm
+        from panelproof.estimators.mixed.api import glmm
 
         fit = glmm(f"{formula} + (1 | id)", data, family=family, **self._engines)
         return fit, lambda new, history: fit.predict(new, history=history, effects="mean")
@@ -219,7 +219,7 @@ class Bayes(_Longitudinal):
     fits_slowly = True
 
     def estimate(self, task: Task, formula: str, data: pd.DataFrame, family: str) -> tuple[Any, Predictor]:
-        from panelproof.inference.bayes import bayes
+        from panelproof.estimators.bayes.api import bayes
 
         chains, draws, tune = by_budget(task, (2, 100, 100), (4, 500, 400), (4, 2000, 1000))
         sampling = {"chains": chains, "draws": draws, "tune": tune, "seed": task.seed, "n_jobs": 1}

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from panelproof.predict.inputs.rows import Rows
+from panelproof.predict.inputs.task import Task
 from panelproof.predict.models.base import Fitted
-from panelproof.predict.rows import Rows
-from panelproof.predict.task import Task
 
 
 def as_aimed(task: Task, fitted: Fitted) -> Fitted:

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from panelproof.predict.design import Design, design_of
+from panelproof.predict.inputs.design import Design, design_of
+from panelproof.predict.inputs.task import Task
 from panelproof.predict.models.base import Fitted, Settings
 from panelproof.predict.models.linear import linear_fit
 from panelproof.predict.models.paths import Line, glm_path
 from panelproof.predict.models.tuning import Grid, Learner, by_budget
-from panelproof.predict.task import Task
 from panelproof.results.families import GAUSSIAN, POISSON, Family
 
 

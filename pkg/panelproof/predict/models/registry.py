@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from panelproof.errors import OptionError, did_you_mean
 from panelproof.extras import require
+from panelproof.predict.inputs.task import Aim
 from panelproof.predict.models.base import Model
-from panelproof.predict.task import Aim
 
 # Each class is imported on first use, so that a baseline does not wait for a learner's libraries.
 BUILT_IN = {

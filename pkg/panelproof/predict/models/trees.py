@@ -10,11 +10,11 @@ from sklearn.ensemble import GradientBoostingRegressor, HistGradientBoostingRegr
 from sklearn.tree import DecisionTreeRegressor
 
 from panelproof.extras import require
-from panelproof.predict.design import Design
+from panelproof.predict.inputs.design import Design
+from panelproof.predict.inputs.rows import Rows
+from panelproof.predict.inputs.task import Task
 from panelproof.predict.models.base import Attribution, Fitted, Settings
 from panelproof.predict.models.tuning import Grid, Learner, by_budget, unchecked
-from panelproof.predict.rows import Rows
-from panelproof.predict.task import Task
 
 MAX_ROWS_A_TREE = 50_000
 MAX_ROWS_UNBINNED = 10_000

@@ -10,10 +10,10 @@ from sklearn import config_context
 from sklearn.model_selection import ParameterGrid
 
 from panelproof.errors import LimitError, OptionError, did_you_mean
-from panelproof.predict.design import Design, design_of
+from panelproof.predict.inputs.design import Design, design_of
+from panelproof.predict.inputs.task import Task
 from panelproof.predict.models.base import Fitted, Model, Settings
 from panelproof.predict.models.median import as_aimed
-from panelproof.predict.task import Task
 
 MAX_CANDIDATES = 10_000
 Grid = Mapping[str, Sequence[Any]]

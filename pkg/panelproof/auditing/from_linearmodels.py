@@ -1,0 +1,158 @@
+"""linearmodels' results, as arrays and the conventions that their settings declare."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from panelproof.auditing.arrays import Columns, ranks, unsupported
+from panelproof.auditing.claims import claim_of
+from panelproof.auditing.linear import Engine
+from panelproof.auditing.recipes import Recipe
+from panelproof.auditing.regressions import Regression, audit_regression
+from panelproof.auditing.verdict import Audit
+
+_TRANSFORMED = ("RandomEffects", "BetweenOLS", "FirstDifferenceOLS")
+_RESULTS = ("PanelResults", "PanelEffectsResults", "RandomEffectsResults", "IVResults", "OLSResults")
+_KINDS = {
+    "HomoskedasticCovariance": "iid",
+    "HeteroskedasticCovariance": "HC1",
+    "ClusteredCovariance": "CR1",
+    "DriscollKraay": "DK",
+}
+
+
+def audit_result(result: Any, engine: Engine) -> Audit:
+    if type(result).__name__ not in _RESULTS:
+        raise unsupported(f"linearmodels' {type(result).__name__}, which is not fitted or is of another kind")
+    name = type(result.model).__name__
+    if name not in ("IV2SLS", "PanelOLS", "PooledOLS", *_TRANSFORMED):
+        raise unsupported(f"linearmodels' {name}")
+    values = (result.params, result.std_errors, result.pvalues)
+    claim = claim_of(f"linearmodels {name}", result.params.index, values, result.nobs)
+    return audit_regression(claim, *(_two_stage if name == "IV2SLS" else _panel)(result), engine)
+
+
+def _kind(covariance: Any) -> str:
+    name = type(covariance).__name__
+    if name not in _KINDS or (
+        name == "DriscollKraay" and covariance._kernel not in ("bartlett", "newey-west")
+    ):
+        raise unsupported(f"linearmodels' {name} covariance with these options")
+    return _KINDS[name]
+
+
+def _clusters(covariance: Any, kind: str) -> Columns:
+    ways = np.asarray(covariance._clusters).reshape(len(covariance._clusters), -1).T if kind == "CR1" else ()
+    return {f"cluster {at + 1}": labels for at, labels in enumerate(ways)}
+
+
+def _weights(values: np.ndarray) -> np.ndarray | None:
+    return None if (values == 1).all() else values
+
+
+def _two_stage(result: Any) -> tuple[Regression, Recipe]:
+    model, covariance = result.model, result._cov_estimator
+    kind, n_exogenous = _kind(covariance), model.exog.shape[1]
+    problem = Regression(
+        outcome=(model.dependent.cols[0], model.dependent.ndarray),
+        regressors=np.hstack([model.exog.ndarray, model.endog.ndarray]),
+        endogenous=tuple(range(n_exogenous, len(result.params))),
+        instruments=dict(zip(model.instruments.cols, model.instruments.ndarray.T, strict=True)),
+        weights=_weights(model.weights.ndarray),
+        clusters=_clusters(covariance, kind),
+        kind=kind,
+    )
+    recipe = Recipe("linearmodels")
+    if result.debiased:
+        clustered = kind == "CR1"
+        recipe = recipe._replace(
+            counted="rank", less=int(clustered), groups="each" if clustered else "none", test="residual"
+        )
+    return problem, recipe
+
+
+def _panel(result: Any) -> tuple[Regression, Recipe]:
+    model, covariance = result.model, result._deferred_cov.__self__
+    name, kind = type(model).__name__, _kind(covariance)
+    data = pd.DataFrame(np.hstack([model.dependent.values2d, model.exog.values2d]), model.dependent.index)
+    weights, effects = _weights(model.weights.values2d), {}
+    if name in _TRANSFORMED:
+        if weights is not None:
+            raise unsupported(f"a weighted {name}")
+        rows, data = data.groupby(level=0).size(), _transformed(name, data, result)
+        # The result shows reweight=True only in its weighted residuals.
+        if name == "BetweenOLS" and not np.array_equal(result.wresids, result.resids):
+            weights = rows.reindex(data.index).to_numpy()
+    elif name == "PanelOLS":
+        levels = {"entity": model.entity_effects, "time": model.time_effects}
+        effects = {label: data.index.codes[at] for at, (label, wanted) in enumerate(levels.items()) if wanted}
+        if model.other_effects:
+            effects |= {
+                f"other {at + 1}": codes for at, codes in enumerate(model._other_effect_cats.values2d.T)
+            }
+    problem = Regression(
+        outcome=(model.dependent.vars[0], data.iloc[:, 0]),
+        regressors=data.iloc[:, 1:],
+        weights=weights,
+        effects=effects,
+        clusters=_clusters(covariance, kind),
+        kind=kind,
+        centred=bool(model.has_constant),
+    )
+    if kind == "DK":
+        if covariance._bw != int(covariance._bw):
+            raise unsupported("a bandwidth that is not a whole number")
+        problem.calendar = (np.arange(len(data)), ranks(data.index.get_level_values(-1)))
+        problem.lag = int(covariance._bw)
+    counts_effects = bool(covariance._extra_df)
+    counts = ("every level", "columns") if covariance._debiased else ("effects", "zero")
+    group_debias = problem.kind == "CR1" and covariance._group_debias
+    return problem, Recipe(
+        "linearmodels",
+        counted=counts[not counts_effects],
+        less=int(group_debias),
+        groups="each" if group_debias else "none",
+        test="residual" if covariance._debiased else "normal",
+        residual="every level",
+    )
+
+
+def _transformed(name: str, data: pd.DataFrame, result: Any) -> pd.DataFrame:
+    """The outcome and regressors of the pooled regression that the estimator amounts to."""
+    if name == "BetweenOLS":
+        return data.groupby(level=0).mean().reindex(result.resids.index)
+    if name == "FirstDifferenceOLS":
+        units, periods = data.index.codes[0], ranks(data.index.get_level_values(1))
+        earlier = data.set_axis(pd.MultiIndex.from_arrays([units, periods + 1]))
+        changes = data - earlier.reindex(pd.MultiIndex.from_arrays([units, periods])).to_numpy()
+        return changes.reindex(result.resids.index)
+    units = pd.factorize(data.index.codes[0])[0]
+    means, sizes = data.groupby(units).mean().to_numpy(), np.bincount(units)
+    reported = result.variance_decomposition["Effects"]
+    residual, effects = _variance_components(data.to_numpy() - means[units], means, sizes)
+    # The result does not record whether small_sample=True chose the second of these.
+    effect = min(effects, key=lambda variance: abs(variance - reported))
+    shares = 1 - np.sqrt(residual / (sizes * effect + residual))
+    return data - shares[units, None] * means[units]
+
+
+def _variance_components(
+    within: np.ndarray, means: np.ndarray, sizes: np.ndarray
+) -> tuple[float, list[float]]:
+    """Swamy and Arora's estimates, with the harmonic mean of the sizes and as Baltagi and Chang weight them."""
+    scales = np.sqrt((within**2).sum(axis=0) + sizes @ means**2)[1:]
+
+    def regress(columns: np.ndarray) -> tuple[float, np.ndarray]:
+        basis, singular, _ = np.linalg.svd(columns[:, 1:] / scales, full_matrices=False)
+        basis = basis[:, singular > 1e-11]
+        return float(np.square(columns[:, 0] - basis @ (basis.T @ columns[:, 0])).sum()), basis
+
+    squares, basis = regress(within)
+    residual = squares / (len(within) - len(means) - basis.shape[1])
+    squares, basis = regress(means)
+    df = len(means) - basis.shape[1]
+    harmonic = squares / df - residual * np.mean(1 / sizes)
+    squares, basis = regress(means * np.sqrt(sizes)[:, None])
+    weighted = (squares - df * residual) / (len(within) - sizes @ np.square(basis).sum(axis=1))
+    return residual, [max(harmonic, 0), max(weighted, 0)]

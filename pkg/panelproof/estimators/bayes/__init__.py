@@ -1,0 +1,1 @@
+"""Bayesian regression and mixed models."""

@@ -1,0 +1,66 @@
+"""A fit that can predict, and be written out as an R script."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from panelproof.engines.python.sample import Sample
+from panelproof.estimators.common import prediction
+from panelproof.estimators.common.in_python.problem import outcome_and_weights
+from panelproof.estimators.common.prediction import Params, Rows
+from panelproof.formula.model import ColumnKey
+from panelproof.report.r_script import write_r_script
+from panelproof.results.families import link_named
+from panelproof.results.fit import Fit
+from panelproof.results.script import Script
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class RegressionFit(Fit):
+    verify: bool
+
+    def outcome_mean(self) -> float:
+        """With the fit's weights. Where there are trials, the share of successes."""
+        outcome, weights = outcome_and_weights(Sample(self.model, self.used))
+        return float(np.average(outcome, weights=weights))
+
+    def to_r_script(self, folder: str | os.PathLike[str], name: str = "replicate") -> Path:
+        return write_r_script(self._script(), folder, name)
+
+    def _script(self) -> Script:
+        raise NotImplementedError
+
+    @property
+    def parameters(self) -> Params:
+        """The fit's own `params` for `mean`."""
+        return Params(self.coef.to_numpy())
+
+    @property
+    def random_keys(self) -> list[list[ColumnKey]]:
+        """The columns of each random term."""
+        return []
+
+    def identified(self, rows: Rows) -> Rows:
+        """Those of some new rows whose mean the fit determines."""
+        return rows
+
+    def mean(self, rows: Rows, params: Params, scale: str = "response") -> np.ndarray:
+        """Each row's expected outcome under any parameters. Of the fit itself, it reads only the link."""
+        linear = prediction.linear_predictor(rows, params)
+        return linear if scale == "link" else link_named(self.link).invert(linear)
+
+    def predict(self, new: Any = None, scale: str = "response") -> pd.Series:
+        """The expected outcome, with any fixed effects, indexed as the rows of `new`.
+
+        A lag that `new` lacks is taken from the fit's data. A row that the fit does not identify, such
+        as one with an unseen level of a factor or of a fixed effect, gets NaN and a warning.
+
+        Args:
+            new: A `Panel` or a frame. By default, the rows that were fitted.
+            scale: "response" or "link".
+        """
+        return prediction.predict(self, prediction.Request(new), scale)

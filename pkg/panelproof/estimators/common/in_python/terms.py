@@ -1,0 +1,115 @@
+"""Random-effects terms on standardised columns, and their parameters.
+
+A term's effects are `basis @ factor @ u` with u standard normal. The lower triangle of each factor is free,
+signs included, so a variance of zero is an ordinary stationary point and needs no bound.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from panelproof.engines.python.design import plan_columns
+from panelproof.engines.python.sample import Sample
+from panelproof.errors import EstimationError, LimitError
+from panelproof.estimators.common.in_python.problem import Problem, standard_basis
+from panelproof.estimators.common.records import MAX_EFFECTS_PER_ROW
+from panelproof.formula.model import ColumnKey, RandomBlock
+
+
+class Term(NamedTuple):
+    label: str
+    keys: list[ColumnKey]
+    codes: np.ndarray
+    sizes: np.ndarray
+    basis: np.ndarray
+    transform: np.ndarray  # from the basis's effects to the columns'
+
+    @property
+    def width(self) -> int:
+        return len(self.keys)
+
+
+def build_terms(sample: Sample, order: np.ndarray | None) -> list[Term]:
+    blocks = sample.model.random_effects
+    planned = [plan_columns(sample, block.effects) for block in blocks]
+    if (count := sum(map(len, planned))) > MAX_EFFECTS_PER_ROW:
+        raise LimitError(
+            f"Each row has {count} random effects, and the limit is {MAX_EFFECTS_PER_ROW}. "
+            "Write a factor's effects as (1 | group:factor)."
+        )
+    return [_build_term(sample, block, keys, order) for block, keys in zip(blocks, planned, strict=True)]
+
+
+def _build_term(sample: Sample, block: RandomBlock, keys: list[ColumnKey], order: np.ndarray | None) -> Term:
+    groups, label = sample.groups(block.grouping), block.grouping.label
+    if groups.n < 2:
+        raise EstimationError(
+            f"A random effect needs two groups or more, and {label} has one. Remove the term."
+        )
+    basis, kept, transform = standard_basis(sample, keys, order)
+    if len(kept) < len(keys) or not keys:
+        raise EstimationError(f"The random effects of {label} are constant or collinear. Remove one.")
+    codes = groups.codes if order is None else groups.codes[order]
+    return Term(label, keys, codes, groups.sizes, basis, transform)
+
+
+def refuse_unidentified(terms: Sequence[Term], problem: Problem) -> None:
+    for term in terms:
+        if problem.family.is_normal and len(term.sizes) * term.width >= len(term.codes):
+            raise EstimationError(
+                f"There are no more rows than random effects of {term.label}, so those cannot be told from the "
+                "residual. Remove or simplify the term."
+            )
+        if problem.family.has_trials and () in term.keys:
+            shares = np.bincount(term.codes, problem.outcome) / term.sizes
+            if ((shares == 0) | (shares == 1)).all():
+                raise EstimationError(
+                    f"The outcome never varies within {term.label}, so its variance has no finite estimate. "
+                    "Remove the term."
+                )
+
+
+def count_entries(terms: Sequence[Term]) -> int:
+    """Of all the factors' lower triangles."""
+    return sum(term.width * (term.width + 1) // 2 for term in terms)
+
+
+def pack(factors: Sequence[np.ndarray]) -> np.ndarray:
+    return np.concatenate([factor[np.tri(len(factor), dtype=bool)] for factor in factors])
+
+
+def unpack(terms: Sequence[Term], theta: np.ndarray) -> list[np.ndarray]:
+    factors, start = [], 0
+    for term in terms:
+        factor, count = np.zeros((term.width, term.width)), term.width * (term.width + 1) // 2
+        factor[np.tri(term.width, dtype=bool)] = theta[start : start + count]
+        factors.append(factor)
+        start += count
+    return factors
+
+
+def principal_axes(
+    terms: Sequence[Term], theta: np.ndarray
+) -> tuple[list[Term], np.ndarray, list[np.ndarray]]:
+    """The same model on bases turned so that each factor is diagonal, largest first, and how u turns with them.
+
+    Where a factor's first variance is near zero, its other entries can trade off along a curved ridge, on
+    which Newton's method crawls. On these axes there is none.
+    """
+    turned, factors, turns = [], [], []
+    for term, factor in zip(terms, unpack(terms, theta), strict=True):
+        left, spreads, right = np.linalg.svd(factor)
+        turned.append(term._replace(basis=term.basis @ left, transform=term.transform @ left))
+        factors.append(np.diag(spreads))
+        turns.append(right.T)
+    return turned, pack(factors), turns
+
+
+def natural_scales(terms: Sequence[Term], theta: np.ndarray, row_information: float) -> np.ndarray:
+    """How far each parameter must move to change the likelihood's shape."""
+    scales = []
+    for term, factor in zip(terms, unpack(terms, theta), strict=True):
+        information = row_information * (term.sizes @ term.sizes) / len(term.codes)
+        scales.append(np.sqrt(np.diag(factor) ** 2 + 1 / information)[:, None] * np.ones(term.width))
+    return pack(scales)

@@ -1,0 +1,213 @@
+"""The result of gee, and how it is computed."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from panelproof.errors import EstimationError, UnsupportedError, check_choice
+from panelproof.estimators.common.checking import Once, run_checked
+from panelproof.estimators.common.glm_fit import GlmFit, common_fields
+from panelproof.estimators.gee import in_r as in_r
+from panelproof.estimators.gee.checks import compare_gee
+from panelproof.estimators.gee.in_python.equations import fit_gee
+from panelproof.estimators.gee.records import GEE_COVARIANCES, GeeEstimate, GeeRequest
+from panelproof.estimators.gee.script import script
+from panelproof.formula.labels import Labeller
+from panelproof.formula.model import BoundModel, spell_level
+from panelproof.progress import showing_time
+from panelproof.results.cautions import Caution
+from panelproof.results.families import family_named
+from panelproof.results.script import Script
+
+_FEW_CLUSTERS = 40
+_OTHER_NAMES = {"naive": "model", "md": "bias-corrected", "bias_corrected": "bias-corrected"}
+_IN_WORDS = {
+    "robust": "robust (sandwich), clustered by {}; no correction",
+    "bias-corrected": "robust (sandwich), clustered by {}; Mancl and DeRouen's bias correction",
+    "model": "model-based, valid only if the variance and the correlation within {} are right",
+}
+_IN_A_SENTENCE = {
+    "robust": "are robust (sandwich), with no small-sample correction",
+    "bias-corrected": "are robust (sandwich), with a bias correction (Mancl and DeRouen 2001)",
+    "model": "are model-based, so they assume that the working correlation is right",
+}
+
+
+def choose_vcov(vcov: str) -> str:
+    return check_choice("vcov", _OTHER_NAMES.get(str(vcov).lower(), vcov), GEE_COVARIANCES)
+
+
+def fit_model(
+    model: BoundModel, request: GeeRequest, engine: str, verify: bool, after_selection: bool
+) -> "GeeFit":
+    in_python, credit = Once(partial(fit_gee, model, request)), "geepack"
+
+    def by_geepack() -> GeeEstimate:
+        nonlocal credit
+        try:
+            return in_r.fit_gee(model, request, None)
+        except EstimationError:
+            # Its plain steps can circle a solution, or take too long to reach it.
+            if (start := in_python.answer_if_any()) is None:
+                raise
+        credit += " from the Python engine's start, since it did not converge from its own"
+        return in_r.fit_gee(model, request, start)
+
+    with showing_time("Fitting the GEE"):
+        checked = run_checked(
+            engine, verify, in_r=by_geepack, in_python=in_python.result, compare=partial(compare_gee, model)
+        )
+    estimate = checked.answer
+    if request.vcov == "bias-corrected":
+        credit += ", with Mancl and DeRouen's covariance by panelproof's R code"
+    df = estimate.n_clusters - 1 if request.vcov == "bias-corrected" else np.inf
+    fit = GeeFit(
+        estimator="gee",
+        title=f"{family_named(request.family).title} GEE, {request.link} link",
+        **common_fields(model, checked, engine, credit, df),
+        covariance=_IN_WORDS[request.vcov].format(f"{model.clusters[0].label} ({estimate.n_clusters:,})"),
+        family=request.family,
+        link=request.link,
+        corstr=request.corstr,
+        vcov_kind=request.vcov,
+        verify=verify,
+        after_selection=after_selection,
+        estimate=estimate,
+    )
+    fit.give_warnings()
+    return fit
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class GeeFit(GlmFit):
+    """The result of `gee`. A fit that does not converge is an error, so every result has converged."""
+
+    corstr: str
+    vcov_kind: str  # "robust", "bias-corrected" or "model"
+    estimate: GeeEstimate
+
+    @property
+    def cluster_counts(self) -> tuple[int, ...]:
+        return (self.estimate.n_clusters,)
+
+    @property
+    def short_name(self) -> str:
+        return "GEE"
+
+    @property
+    def interval_kind(self) -> str:
+        return "model-based" if self.vcov_kind == "model" else "robust"
+
+    @property
+    def scale(self) -> float:
+        """The weighted mean of the squared Pearson residuals, in every family."""
+        return self.estimate.scale
+
+    @property
+    def alpha(self) -> float | pd.Series:
+        """The working correlation: zero under independence, and one for each pair of periods if unstructured."""
+        if self.corstr != "unstructured":
+            return float(self.estimate.alpha.sum())
+        times = [spell_level(time) for time in self._times()]
+        pairs = [f"{times[a]}:{times[b]}" for a, b in zip(*np.triu_indices(len(times), 1), strict=True)]
+        return pd.Series(self.estimate.alpha, index=pairs, name="alpha")
+
+    @property
+    def qic(self) -> float:
+        """Pan's criterion as geepack defines it: -2 x quasi-likelihood + 2 x CIC. Lower is better."""
+        return 2 * (self.estimate.cic - self.estimate.quasi_likelihood)
+
+    def statistics(self) -> dict[str, float]:
+        quasi = self.estimate.quasi_likelihood
+        return {
+            "QIC": self.qic,
+            "QICu": 2 * (len(self.keys) - quasi),
+            "CIC": self.estimate.cic,
+            "quasi-likelihood": quasi,
+            "scale": self.scale,
+        }
+
+    def with_vcov(self, vcov: str) -> "GeeFit":
+        """The same model under another covariance.
+
+        Args:
+            vcov: "robust", "bias-corrected" or "model".
+        """
+        request = GeeRequest(self.family, self.link, self.corstr, choose_vcov(vcov))
+        return fit_model(self.model, request, self.engine, self.verify, self.after_selection)
+
+    def working_correlation(self) -> pd.DataFrame:
+        """The correlation between a unit's rows, by period."""
+        times = self._times()
+        if self.corstr == "unstructured":
+            matrix = np.zeros((len(times), len(times)))
+            matrix[np.triu_indices(len(times), 1)] = self.estimate.alpha
+            matrix = matrix + matrix.T + np.eye(len(times))
+        else:
+            distances = np.abs(np.subtract.outer(times.index.to_numpy(), times.index.to_numpy()))
+            matrix = np.power(self.alpha, distances if self.corstr == "ar1" else distances > 0)
+        return pd.DataFrame(matrix, index=pd.Index(times), columns=pd.Index(times))
+
+    def _times(self) -> pd.Series:
+        """The user's time value of each period that was fitted, indexed by period."""
+        if self.model.periods is None:
+            raise UnsupportedError("Only a fit to a Panel has periods. Read fit.alpha instead.")
+        periods, rows = np.unique(self.model.periods[self.used], return_index=True)
+        return self.model.source.frame[self.model.source.time][self.used].iloc[rows].set_axis(periods)
+
+    def _summary_facts(self) -> dict[str, str]:
+        correlation, alpha = self.corstr, self.estimate.alpha
+        if len(alpha):
+            low, high = np.nanmin(alpha), np.nanmax(alpha)
+            correlation += f", alpha {low:.4f}" + (f" to {high:.4f}" if high > low else "")
+        if self.corstr == "ar1":
+            correlation += f" at one step ({self.model.source.grid})"
+        return super()._summary_facts() | {
+            "Clusters": f"{self.n_clusters:,}, of up to {self.estimate.largest_cluster:,} rows",
+            "Correlation": correlation,
+            "Fit": ", ".join(f"{name} {value:.6g}" for name, value in self.statistics().items()),
+        }
+
+    def _cautions(self) -> Iterator[Caution]:
+        yield from super()._cautions()
+        estimate = self.estimate
+        vanishing = self.coef.index[~(np.diag(estimate.vcov) > 1e-10 * estimate.model_variances)]
+        if len(vanishing) and self.vcov_kind != "model":
+            yield Caution(
+                "The standard error of {terms} is zero but for rounding, so its test means nothing. "
+                "Clusters have parameters of their own.",
+                tuple(vanishing),
+                is_warned=True,
+            )
+        if estimate.n_clusters < _FEW_CLUSTERS and self.vcov_kind == "robust":
+            yield Caution(
+                f"With {self.n_clusters} clusters, robust errors tend to be too small. Use vcov='bias-corrected'."
+            )
+
+    def table_notes(self) -> dict[str, str]:
+        return super().table_notes() | {"Working correlation": self.corstr}
+
+    def _covariance_name(self) -> str:
+        return self.vcov_kind
+
+    def _method_name(self) -> str:
+        return self._in_family("generalised estimating equations (Liang and Zeger 1986)")
+
+    def _inference_sentences(self) -> Iterator[str]:
+        alpha, cluster = self.estimate.alpha.sum(), Labeller(self.model).grouping(self.model.clusters[0])
+        structure = {
+            "exchangeable": f"exchangeable (estimated at {alpha:.3f})",
+            "ar1": f"AR(1) by calendar distance (estimated at {alpha:.3f} for one step)",
+        }.get(self.corstr, self.corstr)
+        yield (
+            f"The working correlation within each {cluster} ({self.n_clusters:,} clusters) is {structure}, "
+            "and the moment estimators have no degrees-of-freedom correction."
+        )
+        yield f"Standard errors {_IN_A_SENTENCE[self.vcov_kind]}."
+        yield self._tests_sentence()
+
+    def _script(self) -> Script:
+        return script(self)

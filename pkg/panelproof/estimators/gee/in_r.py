@@ -1,0 +1,24 @@
+"""GEE in the R engine."""
+
+from panelproof.engines.r.models import call_on
+from panelproof.estimators.common.in_r import names_in_r, read_design, scalars
+from panelproof.estimators.gee.records import MAX_AR1_SPAN, MAX_UNSTRUCTURED_PERIODS, GeeEstimate, GeeRequest
+from panelproof.formula.model import BoundModel
+
+_LIMITS = {
+    "span": MAX_AR1_SPAN,
+    "periods": MAX_UNSTRUCTURED_PERIODS,
+    "cluster": 3000,
+    "cells": 3e8,
+}
+
+
+def fit_gee(model: BoundModel, request: GeeRequest, start: GeeEstimate | None) -> GeeEstimate:
+    """geepack's estimate. `start` only saves it iterations."""
+    begin = start and {"columns": names_in_r(start.design.keys), "coef": start.coef, "alpha": start.alpha}
+    reply = call_on(model, "fit_gee", request=request._asdict(), start=begin, limits=_LIMITS)
+    return GeeEstimate(
+        design=read_design(model, reply["design"]),
+        **{name: reply[name] for name in ("coef", "vcov", "model_variances", "alpha")},
+        **scalars(reply, "scale n_clusters largest_cluster quasi_likelihood cic"),
+    )

@@ -1,0 +1,1 @@
+"""Choosing terms by the lasso."""

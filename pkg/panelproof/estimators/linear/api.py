@@ -1,0 +1,118 @@
+"""Linear and Poisson regression with fixed effects."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from panelproof.data.panel import Panel
+from panelproof.estimators.common.checking import check_engine
+from panelproof.estimators.linear.covariance_options import choose_covariance
+from panelproof.estimators.linear.fit import LinearFit, fit_model
+from panelproof.estimators.linear.records import CovarianceRequest
+from panelproof.formula.binding import Clusters, bind, check_parts
+from panelproof.formula.model import BoundModel
+from panelproof.formula.spec import parse_formula
+from panelproof.formula.syntax import Call
+from panelproof.formula.writing import write_formula, write_with_terms_first
+from panelproof.preparing import Prepared, in_two_steps
+
+
+@in_two_steps
+def feols(
+    formula: str,
+    data: Any,
+    *,
+    cluster: Clusters = None,
+    weights: Any = None,
+    vcov: str | None = None,
+    ssc: str = "fixest",
+    lag: int | None = None,
+    engine: str = "r",
+    verify: bool = True,
+) -> Prepared[LinearFit]:
+    """Least squares with any number of fixed effects, and optionally instruments.
+
+    Args:
+        formula: "y ~ x + z | id + year", or with instruments "y ~ x | id + year | d ~ z".
+        data: A `Panel`, or a pandas, Polars or Arrow frame.
+        cluster: One column or two. By default a Panel's unit, or a frame's first fixed effect.
+        weights: A column, an expression or an array of analytic weights.
+        vcov: "CR1" by default, or "HC1" with nothing to cluster by. Also "CR0", "CR2", "CR3", "HC0",
+            "HC2", "HC3", "iid", "DK" (Driscoll-Kraay) and "NW" (Newey-West).
+        ssc: The small-sample convention: "fixest", "lsdv", "statsmodels", "stata" or "linearmodels".
+        lag: The longest lag of "DK" and "NW". By default the fourth root of the number of periods.
+        engine: "r" or "python": which gives the answer.
+        verify: Whether the other engine checks it.
+    """
+    spec = replace(parse_formula(formula), reader="fixest")
+    check_parts(spec, "feols")
+    request, cluster = choose_covariance(vcov, ssc, lag, cluster, spec, _unit_of(data))
+    return _prepared("feols", bind(spec, data, cluster=cluster, weights=weights), request, engine, verify)
+
+
+@in_two_steps
+def fepois(
+    formula: str,
+    data: Any,
+    *,
+    offset: Any = None,
+    cluster: Clusters = None,
+    weights: Any = None,
+    vcov: str | None = None,
+    ssc: str = "fixest",
+    lag: int | None = None,
+    engine: str = "r",
+    verify: bool = True,
+) -> Prepared[LinearFit]:
+    """Poisson pseudo-maximum likelihood with fixed effects.
+
+    Rows that the fixed effects predict to be zero are dropped and counted. A regressor that does so
+    has no finite estimate, which is an error that names it. The other arguments are those of `feols`.
+
+    Args:
+        formula: "deaths ~ tax + offset(log(population)) | state + year".
+        offset: A column, an expression such as "log(population)" or an array, on the log scale.
+    """
+    spec = replace(parse_formula(formula), reader="fixest")
+    check_parts(spec, "fepois")
+    request, cluster = choose_covariance(vcov, ssc, lag, cluster, spec, _unit_of(data))
+    model = bind(spec, data, cluster=cluster, weights=weights, offset=offset)
+    return _prepared("fepois", model, request, engine, verify)
+
+
+@in_two_steps
+def lsdv(
+    formula: str,
+    data: Any,
+    *,
+    cluster: Clusters = None,
+    weights: Any = None,
+    vcov: str | None = None,
+    ssc: str = "lsdv",
+    lag: int | None = None,
+    engine: str = "r",
+    verify: bool = True,
+) -> Prepared[LinearFit]:
+    """`feols` with a dummy for each level of each fixed effect, by R's lm and sandwich.
+
+    The dummies come first, so that a regressor which they absorb is the column dropped. Singletons stay.
+    The arguments are those of `feols`.
+    """
+    spec = parse_formula(formula)
+    check_parts(spec, "lsdv")
+    dummies = [(Call("factor" if len(term) == 1 else "interaction", term),) for term in spec.fixed_effects]
+    request, cluster = choose_covariance(vcov, ssc, lag, cluster, spec, _unit_of(data))
+    expanded = parse_formula(write_formula(spec, terms=(*dummies, *spec.regressors.terms), fixed_effects=()))
+    written = write_with_terms_first(spec, dummies)
+    model = bind(expanded, data, cluster=cluster, weights=weights, written=written)
+    return _prepared("lsdv", model, request, engine, verify)
+
+
+def _prepared(
+    estimator: str, model: BoundModel, request: CovarianceRequest, engine: str, verify: bool
+) -> Prepared[LinearFit]:
+    return partial(fit_model, model, estimator, request, check_engine(engine, verify), verify)
+
+
+def _unit_of(data: Any) -> str | None:
+    return data.unit if isinstance(data, Panel) else None

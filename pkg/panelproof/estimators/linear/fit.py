@@ -1,0 +1,366 @@
+"""The result of feols, fepois and lsdv."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from panelproof.engines.python.sample import Sample
+from panelproof.errors import EstimationError, OptionError, warn
+from panelproof.estimators.common.checking import Checked, run_checked
+from panelproof.estimators.common.checks import close
+from panelproof.estimators.common.fit import RegressionFit
+from panelproof.estimators.common.prediction import Params, Rows
+from panelproof.estimators.linear import describe as describe
+from panelproof.estimators.linear import diagnostics, few_clusters
+from panelproof.estimators.linear import fixed_effects as effects
+from panelproof.estimators.linear.checks import compare_fits
+from panelproof.estimators.linear.covariance_options import choose_covariance, describe_covariance
+from panelproof.estimators.linear.in_python.fitting import PythonLinear
+from panelproof.estimators.linear.in_r import RLinear
+from panelproof.estimators.linear.records import (
+    CLUSTERED,
+    SERIAL,
+    Covariance,
+    CovarianceRequest,
+    Estimate,
+    Values,
+)
+from panelproof.estimators.linear.script import script
+from panelproof.formula.binding import Clusters, with_clusters
+from panelproof.formula.labels import Labeller
+from panelproof.formula.model import BoundModel, Grouping
+from panelproof.progress import showing_time
+from panelproof.results.cautions import Caution
+from panelproof.results.estimates import Estimates
+from panelproof.results.fit import coefficient_fields
+from panelproof.results.script import Script
+from panelproof.results.verification import Check, Provenance
+from panelproof.results.wald import Test
+
+if TYPE_CHECKING:
+    from panelproof.estimators.linear.few_clusters import ClusterInfluence
+
+Answer = TypeVar("Answer")
+
+_FAMILIES = {
+    "feols": ("gaussian", "identity"),
+    "lsdv": ("gaussian", "identity"),
+    "fepois": ("poisson", "log"),
+}
+
+
+def _ask(
+    model: BoundModel,
+    estimator: str,
+    engine: str,
+    verify: bool,
+    question: Callable[[Any], Answer],
+    compare: Callable[[Answer, Answer], Sequence[Check]],
+) -> Checked[Answer]:
+    # The clock costs a thread, which a small fit in Python would feel.
+    is_quick = model.n_rows < 20_000 and engine == "python" and not verify
+    with contextlib.nullcontext() if is_quick else showing_time(estimator):
+        return run_checked(
+            engine,
+            verify,
+            in_r=lambda: question(RLinear(model, estimator)),
+            in_python=lambda: question(PythonLinear(model, estimator)),
+            compare=compare,
+        )
+
+
+def fit_model(
+    model: BoundModel,
+    estimator: str,
+    request: CovarianceRequest,
+    engine: str,
+    verify: bool,
+    quiet: bool = False,
+) -> "LinearFit":
+    """`quiet` holds back the warnings about the data, for a variation of a fit that has given them."""
+    if request.kind in ("CR2", "CR3") and len(model.clusters) > 1:
+        raise OptionError(
+            f"{request.kind} is one-way. Give one cluster= column, or use CR1 or the wild bootstrap."
+        )
+    if request.kind in SERIAL and model.source.grid:
+        model.source.grid.require_step(f"vcov={request.kind!r}")
+    (estimate, covariance), other, verification = _ask(
+        model, estimator, engine, verify, lambda on: on.fit(request), partial(compare_fits, model)
+    )
+    versions = estimate.versions | (other[0].versions if other else {})
+    family, link = _FAMILIES[estimator]
+    fit = LinearFit(
+        estimator=estimator,
+        title="Two-stage least squares" if model.endogenous else describe.TITLES[estimator],
+        family=family,
+        link=link,
+        **coefficient_fields(model, estimate.keys, estimate.coef, covariance.matrix, covariance.df),
+        covariance=describe_covariance(model, request, covariance),
+        used=estimate.used,
+        dropped=estimate.dropped,
+        collinear=tuple(map(model.column_name, estimate.collinear)),
+        verification=verification,
+        provenance=Provenance(engine, describe.credit(engine, estimator, request.kind), versions),
+        request=request,
+        verify=verify,
+        estimate=estimate,
+        details=covariance,
+    )
+    if not quiet:
+        fit.give_warnings()
+    return fit
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class LinearFit(RegressionFit):
+    """A fit that can answer further questions. Each answer is checked by the other engine, as the fit was."""
+
+    request: CovarianceRequest
+    estimate: Estimate
+    details: Covariance
+
+    @property
+    def cluster_counts(self) -> tuple[int, ...]:
+        return self.details.n_clusters if self.model.clusters else ()
+
+    @property
+    def can_bootstrap(self) -> bool:
+        return self.estimator in ("feols", "lsdv") and not self.model.endogenous
+
+    @property
+    def interval_kind(self) -> str:
+        return "model-based" if self.request.kind == "iid" else "robust"
+
+    @property
+    def effect_dummies(self) -> dict[str, int]:
+        found = {}
+        for term in self.model.regressors.terms if self.estimator == "lsdv" else ():
+            variable = self.model.variables[term[0]]
+            if len(term) > 1 or not variable.label.startswith(("factor(", "interaction(")):
+                break
+            found[variable.label] = term[0]
+        return found
+
+    @property
+    def r2(self) -> float:
+        """The share of variance explained, fixed effects included. For Poisson, McFadden's pseudo-R²."""
+        sums = self.estimate.sums
+        return 1 - (
+            sums["loglik"] / sums["null_loglik"] if "loglik" in sums else sums["residual"] / sums["total"]
+        )
+
+    @property
+    def r2_within(self) -> float:
+        """The regressors' partial R²: 1 - RSS / RSS of the fixed effects alone."""
+        sums = self.estimate.sums
+        return (
+            1 - sums["residual"] / sums["within"]
+            if sums.get("within") and self.model.fixed_effects
+            else np.nan
+        )
+
+    r2_partial = r2_within
+
+    def statistics(self) -> dict[str, float]:
+        sums, levels = self.estimate.sums, self.estimate.effect_levels
+        if "loglik" in sums:
+            return {"pseudo R²": self.r2, "log-likelihood": sums["loglik"], "deviance": sums["deviance"]}
+        residual_df = self.nobs - len(self.keys) - (1 + sum(levels) - len(levels) if levels else 0)
+        total_df = self.nobs - bool(levels or () in self.keys)
+        found = {
+            "R²": self.r2,
+            "adjusted R²": 1 - (1 - self.r2) * total_df / residual_df if residual_df > 0 else np.nan,
+        }
+        return found | {"within R²": self.r2_within} if levels else found
+
+    def with_vcov(
+        self,
+        vcov: str | None = None,
+        *,
+        cluster: Clusters = None,
+        ssc: str | None = None,
+        lag: int | None = None,
+    ) -> "LinearFit":
+        """The same estimates under another covariance. What is not given stays as it is.
+
+        Nothing is refitted, unless missing cluster labels change the sample.
+        """
+        model = self.model
+        if vcov is None:
+            vcov = "CR1" if cluster is not None and self.request.kind not in CLUSTERED else self.request.kind
+        has_own = cluster is None and bool(model.clusters)
+        request, cluster = choose_covariance(
+            vcov, ssc or self.request.ssc, lag, cluster, model.spec, model.source.unit, has_clusters=has_own
+        )
+        if request.kind in SERIAL and lag is None:
+            request = request._replace(lag=self.request.lag)
+        if not (has_own and request.kind in CLUSTERED):
+            model = with_clusters(model, cluster)
+        fit = fit_model(model, self.estimator, request, self.engine, self.verify, quiet=True)
+        if fit.nobs != self.nobs:
+            warn(
+                f"Missing cluster labels change the sample from {self.nobs:,} to {fit.nobs:,} rows, so it was refitted."
+            )
+        # The warnings about the data have been given.
+        Estimates.give_warnings(fit)
+        return fit
+
+    def ask(
+        self, question: Callable[[Any], Answer], compare: Callable[[Answer, Answer], Sequence[Check]]
+    ) -> Checked[Answer]:
+        """Put a question to the fit's engine and, if the fit was verified, to the other."""
+        return _ask(self.model, self.estimator, self.engine, self._checks_answers, question, compare)
+
+    def refit(self, model: BoundModel, request: CovarianceRequest | None = None) -> "LinearFit":
+        """A variation of the model, under this fit's options."""
+        return fit_model(
+            model, self.estimator, request or self.request, self.engine, self._checks_answers, quiet=True
+        )
+
+    @property
+    def _checks_answers(self) -> bool:
+        # An engine that could not check the fit has already said so.
+        return bool(self.verification.checks)
+
+    @cached_property
+    def _values(self) -> Values:
+        return self.ask(
+            lambda on: on.values(), partial(effects.compare_values, Sample(self.model, self.used))
+        ).answer
+
+    @property
+    def fitted(self) -> pd.Series:
+        """On the outcome's scale, indexed as the rows used."""
+        return pd.Series(self._values.fitted, index=self.model.source.frame.index[self.used], name="fitted")
+
+    @property
+    def residuals(self) -> pd.Series:
+        return pd.Series(
+            self._values.residuals, index=self.model.source.frame.index[self.used], name="residual"
+        )
+
+    def fixed_effects(self) -> dict[str, pd.Series]:
+        """The estimated effects. Each after the first is zero in its first level."""
+        return effects.label_effects(Sample(self.model, self.used), self._values.effects)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A fit pickled by 0.1.0 has no family and no link, and `mean` needs the link.
+        family, link = _FAMILIES[state["estimator"]]
+        vars(self).update({"family": family, "link": link} | state)
+
+    @property
+    def parameters(self) -> Params:
+        levels = self._values.effects if self.model.fixed_effects else []
+        return Params(self.coef.to_numpy(), tuple(own[:, None] for own in levels))
+
+    def identified(self, rows: Rows) -> Rows:
+        return effects.identified_rows(self, rows)
+
+    @cached_property
+    def first_stage(self) -> pd.DataFrame:
+        """For each endogenous regressor, the F test of the excluded instruments: `f` under the fit's covariance."""
+        return diagnostics.first_stage(self)
+
+    @cached_property
+    def effective_clusters(self) -> pd.Series:
+        """For each coefficient, the number of equal clusters that would carry as much information."""
+        return few_clusters.effective_clusters(self)
+
+    def fewest_clusters(self) -> Grouping:
+        """Of two ways, the one with fewer clusters."""
+        if not self.model.clusters or not len(self.coef):
+            raise OptionError("This needs a clustered fit with a regressor. Give cluster=, or pass a Panel.")
+        return self.model.clusters[int(np.argmin(self.details.n_clusters))]
+
+    def influence(self) -> "ClusterInfluence":
+        """The estimates with each cluster left out in turn, with a plot."""
+        return few_clusters.influence(self)
+
+    def r2_ladder(self) -> pd.DataFrame:
+        """R² on the fit's rows: pooled, with each fixed effect, with all, and of the effects alone."""
+        return diagnostics.r2_ladder(self)
+
+    def vif(self) -> pd.DataFrame:
+        """Variance inflation factors, pooled and within the fixed effects, and each term's partial R²."""
+        return diagnostics.vif(self)
+
+    def lag_check(self, steps: int = 1) -> pd.DataFrame:
+        """The fit beside one with every predictor lagged, and whether each sign holds."""
+        return diagnostics.lag_check(self, steps)
+
+    def mundlak(self) -> Test:
+        """A cluster-robust test of random against fixed unit effects. A small p-value rejects random effects."""
+        return diagnostics.mundlak(self)
+
+    def _wald_reference(self, matrix: np.ndarray) -> tuple[float, float]:
+        if self.request.kind != "CR2":
+            return super()._wald_reference(matrix)
+        df = self.ask(
+            lambda on: on.hotelling_df(matrix), lambda r, python: [close("test's df", r, python)]
+        ).answer
+        if not df > len(matrix) - 1:
+            raise EstimationError(
+                f"There are too few effective clusters to test {len(matrix)} restrictions under CR2."
+            )
+        return (df - len(matrix) + 1) / df, df - len(matrix) + 1
+
+    @cached_property
+    def _second_opinion(self) -> tuple[pd.DataFrame, list[str]]:
+        return few_clusters.second_opinion(self)
+
+    def _summary_table(self, level: float, exponentiate: bool) -> pd.DataFrame:
+        table = super()._summary_table(level, exponentiate)
+        if self.request.kind == "CR2":
+            table.insert(3, "df", self.df)
+        return table.join(self._second_opinion[0])
+
+    def _summary_facts(self) -> dict[str, str]:
+        levels = zip(self.model.fixed_effects, self.estimate.effect_levels, strict=True)
+        facts = {
+            "Fixed effects": ", ".join(f"{grouping.label} ({count:,})" for grouping, count in levels),
+            "Fit": ", ".join(f"{name} {value:.4f}" for name, value in self.statistics().items()),
+        }
+        if self.model.endogenous:
+            stages = self.first_stage.itertuples()
+            facts["First stage"] = "; ".join(f"{s.Index}: F = {s.f:.4g} (iid {s.f_iid:.4g})" for s in stages)
+        return super()._summary_facts() | facts
+
+    def _cautions(self) -> Iterator[Caution]:
+        return describe.cautions(self)
+
+    def _costly_cautions(self) -> Iterator[Caution]:
+        yield from map(Caution, self._second_opinion[1])
+        if self.model.endogenous and len(weak := self.first_stage.index[~(self.first_stage["f"] >= 10)]):
+            message = "A first-stage F under 10 means weak instruments: these tests are unreliable."
+            yield Caution(message, tuple(weak))
+
+    def table_tests(self) -> dict[str, str]:
+        stages = self.first_stage["f"] if self.model.endogenous else ()
+        return {"First-stage F": "; ".join(f"{f:,.1f}" for f in stages)}
+
+    def table_notes(self) -> dict[str, str]:
+        model = self.model
+        sides = [block.terms for block in (model.instruments, model.endogenous) if block]
+        named = [", ".join(model.term_name(tuple((v, None) for v in t)) for t in terms) for terms in sides]
+        return super().table_notes() | {"Instruments": " for ".join(named)}
+
+    def _covariance_name(self) -> str:
+        return self.request.kind
+
+    def _method_name(self) -> str:
+        return "two-stage least squares" if self.model.endogenous else describe.METHODS[self.estimator]
+
+    def _effects_sentences(self, words: Labeller) -> Iterator[str]:
+        return describe.effects_sentences(self, words)
+
+    def _inference_sentences(self) -> Iterator[str]:
+        yield from describe.covariance_sentences(self, Labeller(self.model))
+        yield self._tests_sentence()
+
+    def _script(self) -> Script:
+        return script(self)

@@ -1,0 +1,1 @@
+"""The Python engine of feols, fepois and lsdv."""

@@ -1,0 +1,125 @@
+"""feols, fepois and lsdv in the Python engine."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from panelproof.engines.python.absorb import Absorber
+from panelproof.engines.python.design import check_size, fill_columns, plan_columns
+from panelproof.engines.python.least_squares import Solution, least_squares, refuse_constant, two_stage
+from panelproof.engines.python.sample import Groups, Sample
+from panelproof.engines.python.versions import VERSIONS
+from panelproof.errors import EstimationError, check_choice
+from panelproof.estimators.linear.bootstrap_records import BootstrapAnswer, BootstrapRequest
+from panelproof.estimators.linear.in_python import few_clusters
+from panelproof.estimators.linear.in_python.bootstrap import wild_bootstrap
+from panelproof.estimators.linear.in_python.covariance import covariance, sample_clusters
+from panelproof.estimators.linear.in_python.poisson import fit_poisson
+from panelproof.estimators.linear.records import Covariance, CovarianceRequest, Estimate, Influence, Values
+from panelproof.formula.model import BoundModel, ColumnKey
+
+
+class _State(NamedTuple):
+    solution: Solution
+    keys: list[ColumnKey]
+    used: np.ndarray
+    dropped: dict[str, int]
+    means: np.ndarray | None  # of a Poisson fit
+
+
+class PythonLinear:
+    """The fit is made on first need and kept with the model, so that each question costs only its own work."""
+
+    def __init__(self, model: BoundModel, estimator: str) -> None:
+        self.model, self.estimator = model, check_choice("estimator", estimator, ("feols", "lsdv", "fepois"))
+        owner = model.same_fit_as or model
+        sample = None
+        if "python" not in owner.cache:
+            sample = Sample(owner)
+            owner.cache["python"] = self._fit(sample)
+        self.sample = sample if sample and owner is model else Sample(model, owner.cache["python"].used)
+        self._state: _State = owner.cache["python"]
+        self.solution = self._state.solution
+
+    def _fit(self, sample: Sample) -> _State:
+        model = self.model
+        if self.estimator == "fepois":
+            solution, keys, means = fit_poisson(sample)
+            return _State(solution, keys, sample.used, sample.dropped, means)
+        sample.drop_singletons()
+        effects = [sample.groups(grouping) for grouping in model.fixed_effects]
+        keys = plan_columns(sample, model.regressors, absorbed_intercept=bool(effects))
+        intercept = () in keys
+        endogenous, instruments = (
+            plan_columns(sample, block, absorbed_intercept=True) if block else []
+            for block in (model.endogenous, model.instruments)
+        )
+        check_size(sample.n, len(keys + endogenous + instruments))
+        columns = fill_columns(sample, [*keys, *endogenous, *instruments, ((model.response, None),)])
+        if model.offsets:
+            columns[:, -1] -= sample.offset()
+        refuse_constant(columns[:, -1])
+        if model.endogenous:
+            solution = two_stage(columns, (len(keys), len(endogenous)), effects, sample.weights(), intercept)
+        else:
+            solution = least_squares(columns, effects, sample.weights(), intercept)
+        if len(solution.coef) and solution.sums["within"] <= 1e-20 * solution.sums["total"]:
+            raise EstimationError(
+                "The outcome does not vary within the fixed effects, so there is nothing to explain."
+            )
+        return _State(solution, keys + endogenous, sample.used, sample.dropped, None)
+
+    def fit(self, request: CovarianceRequest) -> tuple[Estimate, Covariance]:
+        solution, keys, used, dropped, _ = self._state
+        kept = solution.kept.tolist()
+        estimate = Estimate(
+            used=used,
+            dropped=dropped,
+            keys=[keys[at] for at in kept],
+            collinear=[keys[at] for at in sorted(set(range(len(keys))) - set(kept))],
+            coef=solution.coef,
+            inverse_information=np.square(solution.transform).sum(axis=1),
+            spread=solution.spread,
+            effect_levels=tuple(effect.n for effect in solution.effects),
+            sums=solution.sums,
+            versions=VERSIONS,
+        )
+        return estimate, covariance(solution, self.sample, request, self.estimator == "fepois")
+
+    def first_stages(self, request: CovarianceRequest) -> list[tuple[np.ndarray, Covariance]]:
+        """For each endogenous regressor, the excluded instruments' coefficients on an orthonormal basis."""
+        return [
+            (stage.coef, covariance(stage, self.sample, request, False))
+            for stage in self.solution.first_stages
+        ]
+
+    def values(self) -> Values:
+        solution, keys, _, _, means = self._state
+        outcome, offset = self.sample.values(self.model.response), self.sample.offset()
+        fitted = outcome - solution.unscaled_residuals() if means is None else means
+        effects = []
+        if solution.effects:
+            explained = fill_columns(self.sample, [keys[at] for at in solution.kept]) @ solution.coef
+            rest = (
+                (fitted if means is None else np.log(means)) - explained - (0 if offset is None else offset)
+            )
+            effects = [levels[:, 0] for levels in Absorber(solution.effects, None).remove(rest[:, None])]
+        return Values(fitted, outcome - fitted, effects)
+
+    def influence(self) -> Influence:
+        return few_clusters.influence(self.solution, self._clusters())
+
+    def effective_clusters(self) -> np.ndarray:
+        return few_clusters.effective_clusters(self.solution, self._clusters())
+
+    def hotelling_df(self, contrasts: np.ndarray) -> float:
+        return few_clusters.hotelling_df(self.solution, self._clusters(), contrasts)
+
+    def bootstrap(self, request: BootstrapRequest) -> BootstrapAnswer:
+        return wild_bootstrap(self.solution, sample_clusters(self.sample), request)._replace(
+            versions=VERSIONS
+        )
+
+    def _clusters(self) -> Groups:
+        """Of two ways, the one with fewer clusters."""
+        return min(sample_clusters(self.sample), key=lambda groups: groups.n)

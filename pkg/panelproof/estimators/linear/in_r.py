@@ -1,0 +1,122 @@
+"""feols, fepois and lsdv in the R engine."""
+
+from typing import Any
+
+import numpy as np
+
+from panelproof.engines.limits import MAX_DUMMIES, MAX_DUMMY_CELLS
+from panelproof.engines.r.models import call_on, column_keys, read_sample, read_versions
+from panelproof.errors import LimitError
+from panelproof.estimators.linear.bootstrap_records import (
+    BISECTIONS,
+    GRID,
+    TIE,
+    BootstrapAnswer,
+    BootstrapRequest,
+)
+from panelproof.estimators.linear.records import (
+    CONVENTIONS,
+    Covariance,
+    CovarianceRequest,
+    Estimate,
+    Influence,
+    Values,
+)
+from panelproof.formula.model import BoundModel
+
+MAX_DRAWN_CELLS = 10**9
+
+
+def _describe_request(request: CovarianceRequest) -> dict[str, Any]:
+    return request._asdict() | CONVENTIONS[request.ssc]._asdict()
+
+
+def _read_covariance(reply: dict[str, Any]) -> Covariance:
+    return Covariance(
+        matrix=reply["matrix"],
+        df=reply["df"].astype(float),
+        n_parameters=int(reply["n_parameters"].item()),
+        n_clusters=tuple(map(int, reply["n_clusters"])),
+        lag=int(reply["lag"].item()),
+        repaired=reply["repaired"].item(),
+        one_cluster=tuple(int(at) - 1 for at in reply["one_cluster"]),
+    )
+
+
+class RLinear:
+    """The worker keeps the last few fits, and fits again by itself if it is asked about an older one."""
+
+    def __init__(self, model: BoundModel, estimator: str) -> None:
+        self.model, self.estimator = model, estimator
+
+    def ask(self, question: str, **arguments: Any) -> Any:
+        """Call an R function whose first argument is the fitted state."""
+        limits = {"levels": MAX_DUMMIES, "cells": float(MAX_DUMMY_CELLS)}
+        return call_on(
+            self.model,
+            "ask_linear",
+            estimator=self.estimator,
+            limits=limits,
+            question=question,
+            arguments=arguments,
+        )
+
+    def fit(self, request: CovarianceRequest) -> tuple[Estimate, Covariance]:
+        reply = self.ask("describe_fit", request=_describe_request(request))
+        estimate = Estimate(
+            *read_sample(self.model, reply["sample"]),
+            keys=column_keys(reply["columns"]),
+            collinear=column_keys(reply["collinear"]),
+            coef=reply["coef"],
+            inverse_information=reply["inverse_information"],
+            spread=reply["spread"],
+            effect_levels=tuple(map(int, reply["effect_levels"])),
+            sums={name: value.item() for name, value in reply["sums"].items()},
+            versions=read_versions(reply["versions"]),
+        )
+        return estimate, _read_covariance(reply["covariance"])
+
+    def first_stages(self, request: CovarianceRequest) -> list[tuple[np.ndarray, Covariance]]:
+        replies = self.ask("describe_first_stages", request=_describe_request(request))
+        return [(reply["coef"], _read_covariance(reply["covariance"])) for reply in replies]
+
+    def values(self) -> Values:
+        return Values(**self.ask("fitted_values"))
+
+    def influence(self) -> Influence:
+        return Influence(**self.ask("cluster_influence"))
+
+    def effective_clusters(self) -> np.ndarray:
+        return self.ask("effective_clusters")
+
+    def hotelling_df(self, contrasts: np.ndarray) -> float:
+        return self.ask("hotelling_df", contrasts=contrasts).item()
+
+    def bootstrap(self, request: BootstrapRequest) -> BootstrapAnswer:
+        draws = request.draws
+        if draws.count * draws.n_clusters > MAX_DRAWN_CELLS:
+            raise LimitError(
+                f"The R engine takes {MAX_DRAWN_CELLS:,} draws times clusters at most. "
+                'Lower reps, or fit with engine="python" and verify=False.'
+            )
+        codes, mass = (np.concatenate(parts) for parts in zip(*draws.blocks(), strict=True))
+        described = request._asdict() | CONVENTIONS[request.ssc]._asdict()
+        described["draws"] = {
+            "kind": draws.kind,
+            "seed": draws.seed % 2**31,
+            "enumerated": draws.enumerated,
+            "values": draws.values,
+            "codes": codes.T,
+            "mass": mass,
+        }
+        rules = {"grid": GRID, "bisections": BISECTIONS, "tie": TIE}
+        reply = self.ask("wild_bootstrap", request=described, rules=rules)
+        return BootstrapAnswer(
+            p_value=reply["p_value"].item(),
+            se=reply["se"].item(),
+            bounds=reply["bounds"],
+            curve=reply["curve"],
+            implementation=reply["implementation"][0],
+            own_draws=reply["own_draws"].item(),
+            versions=read_versions(reply["versions"]),
+        )

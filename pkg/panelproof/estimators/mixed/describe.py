@@ -1,0 +1,118 @@
+"""A mixed model in words: its cautions, and its sentences for a methods paragraph."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from panelproof.errors import joined, listing
+from panelproof.results.cautions import Caution
+
+if TYPE_CHECKING:
+    from panelproof.estimators.mixed.fit import GlmmFit
+
+_WORTH_SAYING = 0.005  # in the log-likelihood
+# The ICC of a standard deviation of 7 on the logit scale.
+_ALL_BUT_SEPARATED = 0.94
+
+
+def cautions(fit: "GlmmFit") -> Iterator[Caution]:
+    if maxima := f"{_describe_maxima(fit)} {_describe_unaided(fit)}".strip():
+        yield Caution(maxima, is_warned=_has_rival_maximum(fit))
+    if fit.singular:
+        terms = zip(fit.model.random_effects, fit.estimate.components, strict=True)
+        groups = dict.fromkeys(block.grouping.label for block, component in terms if component.singular)
+        yield Caution(
+            f"The fit is singular: a variance of {listing(groups)} is zero, or a correlation is 1 or -1. "
+            "The estimates are valid, and simpler random effects fit as well.",
+            is_warned=True,
+        )
+    if fit.family == "negative_binomial" and np.isinf(fit.size):
+        yield Caution(
+            "The counts are not overdispersed, so the size is infinite and this is the Poisson fit.",
+            is_warned=True,
+        )
+    if fit.family == "binomial" and fit.nagq == 1 and fit.icc > _ALL_BUT_SEPARATED:
+        yield Caution(
+            "The random effects all but separate the outcome, and there the Laplace approximation fails. "
+            "Simplify them to one intercept with nagq='auto', or use gee.",
+            is_warned=True,
+        )
+    if not fit.converged:
+        yield Caution(
+            f"The quadrature did not converge: at {fit.nagq} points the estimates were not seen to have stopped "
+            "moving. The random effect is too large for these groups; gee does not depend on it.",
+            failure="not converged",
+            is_warned=True,
+        )
+    if fit.reml:
+        yield Caution(
+            "A REML likelihood, with its AIC and BIC, compares only models that have the same fixed terms. "
+            "To compare others, fit them with reml=False.",
+            statistics=("REML log-likelihood", "AIC", "BIC"),
+        )
+    can_be_overdispersed = fit.family == "poisson" or fit.model.failures is not None
+    if can_be_overdispersed and fit.overdispersion["p_value"] < 0.01:
+        remedy = "family='negative_binomial'" if fit.family == "poisson" else "a random effect for each row"
+        yield Caution(
+            f"The outcome is overdispersed, so these standard errors are too small. Use {remedy}, or gee."
+        )
+    if fit.family == "binomial" and fit.model.failures is None and fit.nagq == 1:
+        yield Caution(
+            "The Laplace approximation is biased where a binary outcome has few rows in each group."
+        )
+    if fit.n_clusters < 30:
+        yield Caution(
+            f"With {fit.n_clusters} groups, z tests of terms that vary between them reject too often."
+        )
+
+
+def fitting_sentences(fit: "GlmmFit") -> Iterator[str]:
+    how = "restricted maximum likelihood" if fit.reml else "maximum likelihood"
+    if fit.nagq > 1:
+        how += f", with adaptive Gauss-Hermite quadrature on {fit.nagq} points"
+    elif fit.family != "gaussian":
+        how += ", with the Laplace approximation"
+    groups = joined(f"{count:,} groups of {label}" for label, count in fit.n_groups.items())
+    yield f"It was fitted to {groups} by {how}."
+    if len(fit.maxima) > 1:
+        yield f"The likelihood has {len(fit.maxima)} local maxima, and we report the highest."
+
+
+def _distances(fit: "GlmmFit") -> np.ndarray:
+    """Lower maxima x coefficients, in standard errors."""
+    return np.abs(fit.maxima.to_numpy()[1:] - fit.coef.to_numpy()) / fit.se.to_numpy()
+
+
+def _has_rival_maximum(fit: "GlmmFit") -> bool:
+    """Whether a coefficient is over a standard error away at another maximum."""
+    return bool((_distances(fit) > 1).any())
+
+
+def _describe_maxima(fit: "GlmmFit") -> str:
+    maxima, distances = fit.maxima, _distances(fit)
+    if len(maxima) == 1:
+        return ""
+    opening = f"The likelihood has {len(maxima)} maxima, and this is the highest (see fit.maxima)."
+    if not _has_rival_maximum(fit):
+        return f"{opening} Their coefficients are within a standard error of each other."
+    # A slope says more than the intercept, which moves with it.
+    rival_slopes = np.where((distances > 1) & [bool(key) for key in fit.keys], distances, 0)
+    telling = rival_slopes if rival_slopes.any() else distances
+    row, column = np.unravel_index(telling.argmax(), telling.shape)
+    return (
+        f"{opening} At one that is {fit.loglik - maxima.index[row + 1]:.3g} lower in log-likelihood, "
+        f"{maxima.columns[column]} is {maxima.iloc[row + 1, column]:.4g} in place of {fit.coef.iloc[column]:.4g}. "
+        "That usually means that the effects within and between groups differ, while this model takes them to be "
+        "equal. Use fixed effects (feols or fepois), or add each regressor's group mean (the Mundlak terms)."
+    )
+
+
+def _describe_unaided(fit: "GlmmFit") -> str:
+    reached = fit.estimate.unaided_loglik
+    if reached is None or reached > fit.loglik - _WORTH_SAYING:
+        return ""
+    call = "plain lmer" if fit.family == "gaussian" else "glmer with nAGQ = 0, once polished,"
+    if np.isinf(reached):
+        return f"From its own start, {call} reaches no maximum, so R began elsewhere."
+    return f"From its own start, {call} stops {fit.loglik - reached:.3g} lower in log-likelihood."

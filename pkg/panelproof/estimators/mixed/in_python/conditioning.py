@@ -1,0 +1,82 @@
+"""What a fitted mixed model says about groups, given their rows, and means over what is left uncertain."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse, special
+
+from panelproof.estimators.mixed.in_python.factorisation import Coupling, Factor
+from panelproof.estimators.mixed.in_python.laplace import find_modes
+from panelproof.estimators.mixed.in_python.likelihood import Likelihood, Rows, row_derivatives
+from panelproof.estimators.mixed.in_python.optimiser import not_converged
+from panelproof.estimators.mixed.records import MixedEstimate
+from panelproof.results.families import IDENTITY, LOG, POISSON, family_named, link_named
+
+# The trapezoid rule converges geometrically on smooth integrands that vanish at both ends.
+_GRID = np.linspace(-14, 14, 141)
+
+
+def average_over_effects(link_name: str, linear: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """The mean outcome where the predictor is normal with these means and variances."""
+    link = link_named(link_name)
+    if link is IDENTITY:
+        return linear
+    if link is LOG:
+        return np.exp(linear + variances / 2)
+    means, errors = link.invert(linear), np.sqrt(variances)
+    if (uncertain := errors > 0).any():
+        step = 0.5 / max(1, errors[uncertain].max())
+        linear, errors, means[uncertain] = linear[uncertain], errors[uncertain], 0
+        for point in np.arange(-9, 9, step):
+            means[uncertain] += link.invert(linear + errors * point) * np.exp(-(point**2) / 2)
+        means[uncertain] *= step / np.sqrt(2 * np.pi)
+    return means
+
+
+class Evidence:
+    """Rows with outcomes, under a fit's parameters. `fixed` is the predictor without the effects to be found."""
+
+    def __init__(
+        self,
+        family_name: str,
+        estimate: MixedEstimate,
+        outcome: np.ndarray,
+        trials: np.ndarray,
+        fixed: np.ndarray,
+    ) -> None:
+        self._sigma, self._rows, self._fixed, self._outcome = estimate.sigma, None, fixed, outcome
+        family = family_named(family_name)
+        if not family.is_normal:
+            family = POISSON if family.has_size and np.isinf(estimate.size) else family
+            likelihood = Likelihood(family, np.array(outcome), np.array(trials))
+            log_size = np.log(estimate.size) if likelihood.has_size else 0.0
+            self._rows, self._fixed = likelihood.rows(log_size), fixed - log_size
+
+    def modes(self, codes: Sequence[np.ndarray], loadings: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """For each term, its groups' conditional modes on the standard normal scale."""
+        coupling = Coupling(codes, [part.shape[1] for part in loadings])
+        joined = np.ascontiguousarray(np.hstack(loadings))
+        if self._rows is None:
+            weights = np.full(len(joined), self._sigma**-2)
+            scores = weights * (self._outcome - self._fixed) @ coupling.matrix(joined)
+            modes = Factor(coupling, joined, weights).solve(scores)
+        else:
+            try:
+                modes = find_modes(coupling, joined, self._rows, self._fixed, np.zeros(coupling.n_effects))[0]
+            except np.linalg.LinAlgError:
+                raise not_converged() from None
+        return [modes[block] for block in coupling.blocks]
+
+    def posterior(self, codes: np.ndarray, sd: float) -> tuple[np.ndarray, np.ndarray]:
+        """Of one random intercept outside the Gaussian family: points and their shares, both points x groups."""
+        rows: Rows = self._rows  # type: ignore[assignment]
+        modes = self.modes([codes], [np.full((len(codes), 1), sd)])[0][:, 0]
+        total = sparse.csr_array((np.ones(len(codes)), (codes, np.arange(len(codes)))))
+        scratch = np.empty((5, len(codes)))
+        curvatures = total @ row_derivatives(rows, self._fixed + sd * modes[codes], scratch)[2]
+        points = modes + _GRID[:, None] / np.sqrt(1 + sd**2 * curvatures)
+        densities = -(points**2) / 2
+        for density, point in zip(densities, points, strict=True):
+            linear = self._fixed + sd * point[codes]
+            density += total @ row_derivatives(rows, linear, scratch)[0]
+        return sd * points, special.softmax(densities, axis=0)

@@ -1,0 +1,134 @@
+"""A mixed model from its rows to its estimate: the highest maximum, the quadrature points and the boundary."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from panelproof.errors import EstimationError, check_choice
+from panelproof.estimators.common.in_python.problem import (
+    Problem,
+    build_problem,
+    sorting_order,
+    usable_sample,
+)
+from panelproof.estimators.common.in_python.terms import Term, build_terms, pack, refuse_unidentified, unpack
+from panelproof.estimators.common.records import has_one_intercept
+from panelproof.estimators.mixed.in_python.gaussian import Profiled
+from panelproof.estimators.mixed.in_python.optimiser import Objective, Optimum
+from panelproof.estimators.mixed.in_python.peaks import Landscape, Peak
+from panelproof.estimators.mixed.records import (
+    MIXED_LINKS,
+    QUADRATURE_LADDER,
+    QUADRATURE_SETTLED,
+    SINGULAR_BELOW,
+    Component,
+    Maximum,
+    MixedEstimate,
+    MixedRequest,
+)
+from panelproof.formula.model import BoundModel
+from panelproof.results.families import family_named
+
+
+def fit_mixed(model: BoundModel, request: MixedRequest, hint: MixedEstimate | None = None) -> MixedEstimate:
+    """The highest maximum. `hint` is one more start."""
+    family = family_named(check_choice("family", request.family, MIXED_LINKS))
+    sample = usable_sample(model, family.name, whole=True)
+    tuned = has_one_intercept(model)
+    order = sorting_order(sample.groups(model.random_effects[0].grouping).codes) if tuned else None
+    terms = build_terms(sample, order)
+    problem = build_problem(sample, family, order)
+    refuse_unidentified(terms, problem)
+    points = request.nagq or 1
+    with np.errstate(all="ignore"):
+        peaks = Landscape(problem, terms, request, points).search(hint)
+        shifts = [0.0] * len(peaks)
+        # Every peak is followed, since more points can change their order, or show that one was an artefact.
+        for points in QUADRATURE_LADDER if request.nagq is None else ():
+            coarse, peaks = peaks, Landscape(problem, terms, request, points).follow(peaks)
+            shifts = [min(_shift(old.optimum, peak.optimum, problem) for old in coarse) for peak in peaks]
+            if max(shifts) < QUADRATURE_SETTLED:
+                break
+        settled = [
+            peak for peak, shift in zip(peaks[1:], shifts[1:], strict=True) if shift < QUADRATURE_SETTLED
+        ]
+        lower = tuple(_locate(problem, peak) for peak in settled)
+        estimate = _describe(problem, peaks[0])
+    return estimate._replace(nagq=points, quadrature_shift=shifts[0], lower_maxima=lower)
+
+
+def _locate(problem: Problem, peak: Peak) -> Maximum:
+    objective, params = peak.objective, peak.optimum.params
+    value = objective.evaluate(params)[0]
+    coef = objective.coef if isinstance(objective, Profiled) else params[: objective.n_fixed]
+    return Maximum(float(-value), problem.transform @ coef)
+
+
+def _shift(coarse: Optimum, fine: Optimum, problem: Problem) -> float:
+    """The largest move of a coefficient or of the standard deviation, in standard errors."""
+    p, transform = problem.basis.shape[1], problem.transform
+    errors = np.sqrt(((transform @ fine.inverse[:p, :p]) * transform).sum(axis=1))
+    moves = np.abs(transform @ (fine.params[:p] - coarse.params[:p])) / errors
+    return float(max(*moves, abs(abs(fine.params[p]) - abs(coarse.params[p])) / np.sqrt(fine.inverse[p, p])))
+
+
+def _on_boundary(objective: Objective, terms: Sequence[Term], params: np.ndarray) -> tuple[np.ndarray, float]:
+    """The parameters, with an exact zero for what is zero but for the optimiser's last digits, and the value."""
+    p = objective.n_fixed
+    theta = pack(
+        [np.where(np.abs(factor).max(axis=0) < 1e-6, 0, factor) for factor in unpack(terms, params[p:])]
+    )
+    params = np.concatenate([params[:p], theta, params[p + len(theta) :]])
+    return params, objective.evaluate(params)[0]
+
+
+def _refuse_flat(objective: Objective, optimum: Optimum, n_theta: int) -> None:
+    at = slice(objective.n_fixed, objective.n_fixed + n_theta)
+    scales = objective.scales(optimum.params)[:n_theta]
+    covariance = optimum.inverse[at, at] / np.outer(scales, scales)
+    errors = np.sqrt(np.diag(covariance))
+    # One variance is free, or two are estimated only in their sum.
+    if errors.max() > 300 or np.linalg.eigvalsh(covariance / np.outer(errors, errors))[0] < 2e-4:
+        raise EstimationError(
+            "The data do not identify the variances: the likelihood is flat in some direction. Look for two "
+            "terms with the same groups, a slope on what never varies within a group, or a group that is also "
+            "a regressor."
+        )
+
+
+def _describe(problem: Problem, peak: Peak) -> MixedEstimate:
+    objective, optimum = peak
+    p, terms = objective.n_fixed, objective.terms
+    params, value = _on_boundary(objective, terms, optimum.params)
+    coef, covariance, sigma = params[:p], optimum.inverse[:p, :p], 1.0
+    if isinstance(objective, Profiled):
+        coef, covariance, sigma = objective.coef, objective.covariance, objective.sigma
+    factors, components = unpack(terms, params[p:]), []
+    linear = problem.basis @ coef + problem.offset
+    for term, factor, (modes, covariances) in zip(terms, factors, objective.modes(params), strict=True):
+        linear += np.einsum("ij,ij->i", term.basis, (modes @ factor.T * sigma)[term.codes])
+        in_units, columns = term.transform @ factor * sigma, np.linalg.inv(term.transform)
+        errors = np.sqrt(np.einsum("ia,gab,ib->gi", in_units, covariances, in_units))
+        singular = bool(np.linalg.svd(factor, compute_uv=False)[-1] < SINGULAR_BELOW)
+        components.append(
+            Component(term.keys, in_units, columns.T @ columns, modes @ in_units.T, errors, singular)
+        )
+    if not any(component.singular for component in components):
+        _refuse_flat(objective, optimum, len(pack(factors)))
+
+    size = float(np.exp(params[-1])) if peak.has_size else np.inf
+    means = problem.family.link().means_and_slopes(linear)[0]
+    variances = problem.family.variance(means, size)
+    return MixedEstimate(
+        design=problem.design,
+        coef=problem.transform @ coef,
+        vcov=problem.transform @ covariance @ problem.transform.T,
+        components=components,
+        sigma=sigma,
+        size=size,
+        loglik=float(-value),
+        pearson=float(problem.weights @ ((problem.outcome - means) ** 2 / variances)),
+        nagq=1,
+        iterations=optimum.iterations,
+        last_step=optimum.last_step,
+    )

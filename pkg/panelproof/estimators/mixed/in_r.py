@@ -1,0 +1,38 @@
+"""Mixed models in the R engine."""
+
+from panelproof.engines.r.models import call_on, column_keys
+from panelproof.estimators.common.in_r import names_in_r, read_design, scalars
+from panelproof.estimators.common.records import MAX_EFFECTS_PER_ROW
+from panelproof.estimators.mixed.records import (
+    POISSON_SIZE,
+    SINGULAR_BELOW,
+    Component,
+    MixedEstimate,
+    MixedRequest,
+)
+from panelproof.formula.model import BoundModel
+
+_LIMITS = {"effects": MAX_EFFECTS_PER_ROW, "singular": SINGULAR_BELOW, "size": POISSON_SIZE}
+
+
+def fit_mixed(model: BoundModel, request: MixedRequest, start: MixedEstimate | None) -> MixedEstimate:
+    """A maximum of lme4's likelihood with `request.nagq` points: by `start`, or by lmer's or glmer's own fit."""
+    begin = start and {
+        "columns": names_in_r(start.design.keys),
+        "coef": start.coef,
+        "factors": [component.factor / start.sigma for component in start.components],
+        "size": float(start.size),
+    }
+    reply = call_on(model, "fit_mixed", request=request._asdict(), start=begin, limits=_LIMITS)
+    components = [
+        Component(**term | {"keys": column_keys(term["keys"]), "singular": term["singular"].item()})
+        for term in reply["components"]
+    ]
+    return MixedEstimate(
+        design=read_design(model, reply["design"]),
+        coef=reply["coef"],
+        vcov=reply["vcov"],
+        components=components,
+        **scalars(reply, "sigma size loglik pearson nagq iterations last_step"),
+        unaided_loglik=None if start else reply["unaided_loglik"].item(),
+    )

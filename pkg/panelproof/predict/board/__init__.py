@@ -1,0 +1,1 @@
+"""A comparison's scores, and all that is read from them."""

@@ -1,0 +1,48 @@
+"""A board's methods paragraph."""
+
+from collections.abc import Iterator
+
+from panelproof.errors import counted, joined
+from panelproof.predict.board.results import Results
+from panelproof.results.described import software
+
+_SPLITS = {
+    "time": "which tests forecasts of later periods",
+    "unit": "which tests on units that were not trained on",
+    "unit_time": "which tests forecasts for units that were not trained on",
+    "random": "which tests interpolation only, since the same units are in the training and test rows",
+}
+
+
+def sentences(board: Results) -> Iterator[str]:
+    about, splits = board.about, board.splits
+    features = f" from {joined(about['features'])}" if about["features"] else ""
+    yield (
+        f"We compared {counted(len(board.models), 'model')} ({', '.join(board.models['model'])}) at predicting "
+        f"{about['target']}{features}, on a panel of {about['panel'].removeprefix('Panel: ')}."
+    )
+    for split in splits.drop_duplicates("scheme").itertuples():
+        yield f'They were scored under the split "{split.scheme}", {_SPLITS[split.kind]}.'
+    if about["features"] and (splits["kind"].str.contains("time").any() or splits["history"].notna().any()):
+        known = (
+            f"Taken as known at the target date: {joined(about['known'])}. Other" if about["known"] else "All"
+        )
+        rest = f"{known} features enter as of the forecast's origin."
+        yield (
+            "All features were taken as known at the target date."
+            if about["known"] == about["features"]
+            else rest
+        )
+    if lengths := sorted(set(splits["history"].dropna())):
+        yield f"The number of earlier waves that the models saw was {joined(lengths)}."
+    if about["trim"]:
+        yield f"Training rows whose target exceeds its {about['trim']} quantile were left out."
+    yield f"Preparation and tuning ({about['budget']} budget) used each fold's training rows alone."
+    yield (
+        f"RMSE, MAE and R² are computed over all test rows, with {100 * about['level']:g}% percentile intervals "
+        f"from {about['resamples']:,} resamples of whole units (seed {about['seed']})."
+    )
+    for split, rows in board.scores[board.scores["rmse"].isna()].groupby("split", sort=False):
+        yield f'Under "{split}" there is no score for {joined(rows["model"])}.'
+    yield from about["notes"]
+    yield software(about["versions"])

@@ -1,0 +1,99 @@
+"""Plots of scores: by model, by split, and along time or another ordering."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from panelproof.figures import COLOURS, GREY, new_figure
+from panelproof.predict.board.plots.parts import finish, label_rows, rows_figure, style, wrapped
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def estimates(
+    table: pd.DataFrame,
+    value: str,
+    *,
+    row: str = "model",
+    series: str = "split",
+    label: str,
+    title: str,
+    bars: bool = False,
+    reference: float | None = None,
+) -> "Figure":
+    """A row for each `row`, holding a dot or bar for each `series`, with any `_low` to `_high` interval."""
+    rows, groups = list(table[row].unique()), list(table[series].unique())
+    figure, axis = rows_figure(rows, 0.14 + 0.16 * len(groups))
+    thickness, legend = 0.78 / max(len(groups), 1), []
+    for position, group in enumerate(groups):
+        part, look = table[table[series] == group], style(position)
+        at = pd.Index(rows).get_indexer(part[row]) + (position - (len(groups) - 1) / 2) * thickness
+        if bars:
+            hatch = "//" if position >= len(COLOURS) else None
+            handle = axis.barh(
+                at, part[value], thickness, color=look["color"], hatch=hatch, edgecolor="white"
+            )
+        else:
+            (handle,) = axis.plot(part[value], at, **{**look, "linestyle": ""}, markersize=5)
+        if f"{value}_low" in part:
+            colour = "#222222" if bars else look["color"]
+            axis.hlines(at, part[f"{value}_low"], part[f"{value}_high"], color=colour, linewidth=1.2)
+        for y, status in zip(at, part.get("status", ()), strict=False):
+            if status != "ok":
+                place = axis.get_yaxis_transform()
+                axis.text(0.01, y, status, transform=place, va="center", fontsize=8, color=look["color"])
+        legend.append((handle, group))
+    if reference is not None:
+        axis.axvline(reference, color=GREY, linewidth=1)
+    axis.set_xlabel(wrapped(label))
+    return finish(figure, f"{title} ({groups[0]})" if len(groups) == 1 else title, legend)
+
+
+def lines(table: pd.DataFrame, along: str, value: str, *, label: str, title: str) -> "Figure":
+    """A line for each model."""
+    figure, axis = new_figure(7, 3.8)
+    steps = pd.Index(table[along].unique())
+    is_number = steps.dtype.kind in "iufM"
+    legend = []
+    for position, (name, part) in enumerate(table.groupby("model", sort=False)):
+        at = part[along] if is_number else steps.get_indexer(part[along])
+        legend.append((axis.plot(at, part[value], **style(position), markersize=4)[0], name))
+    if not is_number or (len(steps) <= 10 and steps.dtype.kind != "M"):
+        every = len(steps) // 10 + 1 if not is_number else 1
+        ticks = steps if is_number else np.arange(len(steps))
+        axis.set_xticks(ticks[::every], [wrapped(step, 12) for step in steps[::every]])
+    axis.set(xlabel=wrapped(along), ylabel=wrapped(label, 40))
+    axis.grid(axis="y", color="#e5e5e5")
+    return finish(figure, f"{title}: {legend[0][1]}" if len(legend) == 1 else title, legend)
+
+
+def cells(table: pd.DataFrame, *, label: str, title: str, signed: bool = False) -> "Figure":
+    """A heat map of a wide table, with the numbers written in where they fit."""
+    values, (height, width) = table.to_numpy(dtype=float), table.shape
+    figure, axis = new_figure(min(3.6 + 0.9 * width, 8), 1.8 + max(0.22 * height, 1.2))
+    reach = np.abs(np.nan_to_num(values)).max(initial=0) or 1
+    scale = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach} if signed else {"cmap": "Blues"}
+    image = axis.imshow(values, aspect="auto", interpolation="nearest", **scale)
+    label_rows(axis, table.index)
+    axis.grid(False)
+    every = width // 12 + 1
+    names = [wrapped(name, 16) for name in table.columns[::every]]
+    tilt = {"rotation": 45, "ha": "right"} if len("".join(names)) > 40 else {}
+    axis.set_xticks(range(0, width, every), names, **tilt)
+    for (i, j), number in np.ndenumerate(values if width <= 8 else values[:0]):
+        shade = abs(number) / reach if signed else image.norm(number)
+        text = "" if np.isnan(number) else f"{number:.2f}" if 0.1 < reach < 100 else f"{number:.3g}"
+        axis.text(j, i, text, ha="center", va="center", fontsize=8, color="white" if shade > 0.6 else "black")
+    figure.colorbar(image, label=wrapped(label, 30), aspect=max(height, 12))
+    return finish(figure, title)
+
+
+def strips(table: pd.DataFrame, row: str, value: str, *, label: str, title: str) -> "Figure":
+    """Every value as a dot, in a row for each `row`."""
+    rows = list(table[row].unique())
+    figure, axis = rows_figure(rows, 0.45)
+    axis.plot(table[value], pd.Index(rows).get_indexer(table[row]), "o", alpha=0.55, color=COLOURS[0])
+    axis.set_xlabel(wrapped(label))
+    return finish(figure, title)

@@ -1,0 +1,255 @@
+"""One training fold, as a model sees it. This is the one place that decides what may be seen."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from panelproof.predict.inputs.rows import Rows, pose
+from panelproof.predict.inputs.table import Feature, Observations
+from panelproof.predict.splitting.folds import Fold, Kind, inner_folds
+
+Aim = Literal["mean", "median"]
+Budget = Literal["small", "default", "large"]
+
+_INNER_FOLDS = {"small": 2, "default": 3, "large": 5}
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The options of a comparison that bear on one fit."""
+
+    kind: Kind
+    history: int | None = None
+    horizon: int | None = None
+    seed: int = 0
+    aim: Aim = "mean"
+    count: bool | None = None
+    budget: Budget = "default"
+    trend: bool = True
+    trim: float | None = None
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What a model that spreads its own work may use. No result may depend on it."""
+
+    n_jobs: int = 1
+    client: Any = None  # a Dask client
+    folder: Path | None = None  # this fit's own checkpoint folder, which may not exist yet
+
+
+class Examples(NamedTuple):
+    rows: Rows
+    y: np.ndarray
+
+
+class Holdout(NamedTuple):
+    """Fit on `task`, predict `rows`, and score against `y`."""
+
+    task: "Task"
+    rows: Rows
+    y: np.ndarray
+    wave: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """The training data of one fold, and how it will be tested. It holds no test row."""
+
+    table: Observations = field(repr=False)
+    setup: Setup
+    resources: Resources = Resources()
+    cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)  # shared by the fold's models
+
+    @property
+    def kind(self) -> Kind:
+        """The outer split's kind: "time", "unit", "random" or "unit_time"."""
+        return self.setup.kind
+
+    @property
+    def history(self) -> int | None:
+        """The number of earlier waves that the user allows, or None for no limit."""
+        return self.setup.history
+
+    @property
+    def seed(self) -> int:
+        return self.setup.seed
+
+    @property
+    def aim(self) -> Aim:
+        return self.setup.aim
+
+    @property
+    def budget(self) -> Budget:
+        """How much to spend on tuning. "small" is for quick runs and tests."""
+        return self.setup.budget
+
+    @property
+    def features(self) -> tuple[Feature, ...]:
+        return self.table.features
+
+    @property
+    def forecasts(self) -> bool:
+        """Whether the test rows lie after all the training rows."""
+        return self.kind in ("time", "unit_time")
+
+    @property
+    def sees_units(self) -> bool:
+        """Whether the test rows come from the training units."""
+        return self.kind in ("time", "random")
+
+    @property
+    def sees_earlier_target(self) -> bool:
+        """Whether a row's earlier waves include the target. If not, they hold NaN in its place."""
+        return self.sees_units or self.history is not None
+
+    @cached_property
+    def count(self) -> bool:
+        """Whether the target is a count: as the user says, or else as the training rows show."""
+        if self.setup.count is not None:
+            return self.setup.count
+        y = self.table.y[~np.isnan(self.table.y)]
+        return bool((y >= 0).all() and (y == np.round(y)).all() and y.max(initial=0) > 1)
+
+    @cached_property
+    def n_waves(self) -> int:
+        return len(np.unique(self.table.wave))
+
+    @property
+    def horizon(self) -> int:
+        """How many waves ahead tuning looks. The test rows have no say in it."""
+        return self.setup.horizon or (min(max(self.n_waves // 5, 1), 5) if self.forecasts else 1)
+
+    @cached_property
+    def static(self) -> np.ndarray:
+        """For each feature, whether it is constant within every training unit."""
+        x, unit = self.table.carried, self.table.unit
+        return ~(np.abs(np.diff(x, axis=0)) > 0)[unit[1:] == unit[:-1]].any(axis=0)
+
+    @cached_property
+    def ceiling(self) -> float:
+        """Training targets above this are trimmed."""
+        if self.setup.trim is None:
+            return np.inf
+        y = self.table.y[self.table.is_last] if self.history and not self.forecasts else self.table.y
+        return float(np.nanquantile(y, self.setup.trim))
+
+    @property
+    def rows(self) -> Rows:
+        """The training rows. Without `history`, their features are those of their own date."""
+        return self._training.rows
+
+    @property
+    def y(self) -> np.ndarray:
+        """The targets of `rows`, none of them missing."""
+        return self._training.y
+
+    @cached_property
+    def _training(self) -> Examples:
+        return self.staged if self.history else self._examples(np.flatnonzero(self.table.y <= self.ceiling))
+
+    @cached_property
+    def staged(self) -> Examples:
+        """Training rows posed as the test rows will be. A model that reads sequences trains on these.
+
+        Under a time split, each row is given an origin 1 to `horizon` waves back, with its features
+        as of then. Otherwise they are `rows` and `y`.
+        """
+        table = self.table
+        usable = table.y <= self.ceiling
+        if not self.forecasts:
+            if not self.history:
+                return self._training
+            positions = np.flatnonzero(usable & table.is_last)
+            return self._examples(positions, table.wave[positions] - 1)
+        # The horizons take turns, so that each is learned from as many rows.
+        turn = table.wave + np.cumsum(table.is_last) - table.is_last
+        origin = np.maximum(table.wave - 1 - turn % self.horizon, table.wave[table.starts])
+        positions = np.flatnonzero(usable & (origin < table.wave))
+        return self._examples(positions, origin[positions])
+
+    def _examples(self, positions: np.ndarray, origin: np.ndarray | None = None) -> Examples:
+        table = self.table
+        past = table if self.sees_earlier_target else table.without_target()
+        rows = pose(table, past, table.unit[positions], table.wave[positions], origin, self.history)
+        return Examples(rows, table.y[positions])
+
+    @cached_property
+    def inner(self) -> tuple[Holdout, ...]:
+        """Validation splits of the outer kind within the training data, for tuning and early stopping.
+
+        Time splits come in order, so the last trains on the most. It is empty if the data are too few.
+        """
+        table = self.table.take(self.table.wave <= self.table.wave[~np.isnan(self.table.y)].max())
+        folds = inner_folds(
+            self.kind,
+            table.unit,
+            table.wave,
+            n=_INNER_FOLDS[self.budget],
+            horizon=self.horizon,
+            min_waves=2,
+            seed=self.seed,
+        )
+        setup = replace(self.setup, count=self.count, horizon=self.horizon)
+        holdouts = (hold_out(table, fold, setup) for fold in folds)
+        return tuple(each for each in holdouts if len(each.y) and len(each.task.y) > 1)
+
+    def aiming(self, aim: Aim) -> "Task":
+        if aim == self.aim:
+            return self
+        return self.cache.setdefault(aim, Task(self.table, replace(self.setup, aim=aim), self.resources))
+
+    def at_most(self, n_rows: int) -> "Task":
+        """This task on a seeded sample of whole units, where it has over `n_rows` rows."""
+        if len(self.y) <= n_rows:
+            return self
+        if ("sample", n_rows) not in self.cache:
+            units = np.random.default_rng(self.seed).permutation(np.unique(self.table.unit))
+            kept = units[: max(len(units) * n_rows // len(self.y), 10)]
+            sample = self.table.take(np.isin(self.table.unit, kept))
+            self.cache["sample", n_rows] = Task(sample, replace(self.setup, count=self.count))
+        return self.cache["sample", n_rows]
+
+    def loss(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        """The loss that tuning minimises, averaged over the last axis.
+
+        It is absolute error for a median, Poisson deviance for a count's mean, and else squared error.
+        """
+        if self.aim == "median":
+            return np.abs(y - predicted).mean(axis=-1)
+        if not self.count:
+            return ((y - predicted) ** 2).mean(axis=-1)
+        # One prediction of zero must not make the deviance infinite.
+        mean = np.maximum(predicted, 1e-3 * self.y.mean() + 1e-12)
+        return 2 * (y * np.log(np.where(y > 0, y, 1) / mean) - y + mean).mean(axis=-1)
+
+
+def hold_out(table: Observations, fold: Fold, setup: Setup) -> Holdout:
+    """Cut one fold out of `table`. With `history` and no origin, `table` must be of `last_waves`."""
+    train, test = fold.masks(table.unit, table.wave)
+    task = Task(table.take(train), setup)
+    scored = test & ~np.isnan(table.y)
+    origin = None
+    if fold.rows is not None:
+        source = past = task.table
+    elif fold.origin is None:
+        source = past = table.take(test)
+        if setup.history:
+            scored &= table.is_last
+            origin = table.wave[scored] - 1
+            past = source.take(~source.is_last)
+    else:
+        origin = np.full(scored.sum(), fold.origin)
+        first = max(fold.first, fold.origin - setup.history + 1) if setup.history else fold.first
+        source = table.take(np.isin(table.unit, table.unit[test]) & (table.wave >= first))
+        past = source.take(source.wave <= fold.origin)
+    if not task.sees_earlier_target:
+        past = past.without_target()
+    rows = pose(source, past, table.unit[scored], table.wave[scored], origin, setup.history)
+    if fold.rows is not None:
+        own = table.x[scored]
+        rows = replace(rows, x=np.where(np.isnan(own), rows.x, own))
+    return Holdout(task, rows, table.y[scored], table.wave[scored])

@@ -1,0 +1,174 @@
+"""A panel's target and features, which may be expressions, read into `Observations`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from panelproof.data.panel import Panel
+from panelproof.engines.python.expressions import Evaluator
+from panelproof.errors import DataError, FormulaError, OptionError, counted, did_you_mean, listing, warn
+from panelproof.formula.binding import bind
+from panelproof.formula.model import BoundModel, Expression, spell_level
+from panelproof.formula.parser import parse
+from panelproof.formula.spec import Spec, Terms
+from panelproof.formula.syntax import Binary, Call, Name, Node
+from panelproof.predict.inputs.table import Feature, Observations
+from panelproof.predict.splitting.splits import layout_of
+
+_LOGARITHMS = ("log", "log2", "log10", "log1p", "asinh")
+
+
+def names_in(option: str, given: Any) -> list[str]:
+    """An option that takes a name or several."""
+    names = (
+        [] if given is None else list(given) if np.iterable(given) and not isinstance(given, str) else [given]
+    )
+    if not all(isinstance(name, str) for name in names):
+        raise OptionError(f"{option}= takes a list of column names.")
+    return list(dict.fromkeys(sorted(names) if isinstance(given, set | frozenset) else names))
+
+
+def read_table(panel: Panel, target: str, features: Any, known: Any) -> tuple[Observations, list[str]]:
+    """The table, and notes on what was found on the way."""
+    if not isinstance(target, str):
+        raise OptionError("target= takes the name of one column, or an expression such as 'log(y)'.")
+    names = names_in("features", features)
+    nodes = [_node(panel, name) for name in names]
+    terms = Terms(tuple((node,) for node in nodes), True, tuple(nodes))
+    model = bind(Spec(target, _node(panel, target), terms), panel)
+    evaluator, order, notes = Evaluator(model), panel.keys.order, []
+
+    def values(variable: int, name: str) -> np.ndarray:
+        found = evaluator.values(variable)
+        if model.variables[variable].levels is not None:
+            return np.where(found < 0, np.nan, found)[order]
+        finite = np.isfinite(found)
+        if not finite.all() and (broken := int(np.sum(~finite & ~evaluator.lacks_input(variable)))):
+            notes.append(f"{name} is not finite in {counted(broken, 'row')}, where it counts as missing.")
+        return np.where(finite, found, np.nan)[order]
+
+    y = values(model.response, target)
+    if np.isnan(y).all():
+        raise DataError(f"The target {target!r} is missing in every row.")
+    if missing := int(np.isnan(y).sum()):
+        notes.append(f"{target} is missing in {counted(missing, 'row')}: neither trained on nor scored.")
+    x = np.empty((len(y), len(names)))
+    for j, (name, (variable,)) in enumerate(zip(names, model.regressors.terms, strict=True)):
+        x[:, j] = values(variable, name)
+        if np.isnan(x[:, j]).all():
+            raise DataError(f"The feature {name!r} is missing in every row. Leave it out.")
+    if gappy := [names[j] for j in np.flatnonzero(np.isnan(x).any(axis=0))]:
+        notes.append(
+            f"Gaps in {listing(gappy)} take the unit's last visible value, or else the training median."
+        )
+    wave, layout = layout_of(panel)
+    described = _describe(panel, model, names, nodes, known)
+    unit = panel.keys.unit_codes[order].astype(np.int64)
+    return Observations(unit, wave[order], y, x, described, layout.periods, target), notes
+
+
+def _node(panel: Panel, text: str) -> Node:
+    if text in panel.data.columns:
+        return Name(text)
+    try:
+        node = parse(text)
+    except FormulaError:
+        if "(" in text:
+            raise
+        raise DataError(
+            f"Column {text!r} is not in the data. {did_you_mean(text, panel.data.columns)}"
+        ) from None
+    if isinstance(node, Binary) and node.operator == ":":
+        raise OptionError(f"{text!r} is not a column. For a product of numbers, write I(a * b).")
+    return node
+
+
+def _newest_reads(model: BoundModel, expression: Expression, lag: int = 0) -> dict[str, int]:
+    """For each column in an expression, the least number of periods back at which it is read."""
+    kind, detail, *operands = expression
+    if kind == "column":
+        return {model.columns[detail].name: lag}
+    lag += detail if kind == "shift" else min(detail, 0) if kind == "change" else 0
+    reads: dict[str, int] = {}
+    for operand in operands:
+        for name, back in _newest_reads(model, operand, lag).items():
+            reads[name] = min(back, reads.get(name, back))
+    return reads
+
+
+def _describe(
+    panel: Panel, model: BoundModel, names: Sequence[str], nodes: Sequence[Node], known: Any
+) -> tuple[Feature, ...]:
+    outcome = _newest_reads(model, model.variables[model.response].expression)
+    if min(outcome.values()) != 0:
+        raise OptionError(
+            f"The target {model.spec.text!r} is dated otherwise than its row, so no split could keep it from "
+            "the training data. Give the plain column, and let the split or history= set the horizon."
+        )
+    variables = [model.variables[variable] for (variable,) in model.regressors.terms]
+    reads = [_newest_reads(model, variable.expression) for variable in variables]
+    in_use = list(dict.fromkeys([*names, *(column for read in reads for column in read)]))
+    everything = isinstance(known, str) and known == "all"
+    listed = [] if everything else names_in("known", known)
+    free = {panel.unit, panel.time, *listed}
+    # Of a rate such as deaths / people, a part may be a feature, as long as the parts together are not.
+    hidden = set(outcome) - {column for read in reads for column, back in read.items() if back <= 0}
+    if not hidden:
+        copies = [
+            n for n, read in zip(names, reads, strict=True) if any(read.get(c, 1) <= 0 for c in outcome)
+        ]
+        raise OptionError(
+            f"The target {model.spec.text!r} can be worked out from the features {listing(copies)}. "
+            "Leave them out. For its earlier values, use history=."
+        )
+    for name in listed:
+        if name in hidden:
+            raise OptionError(f"known= names {name!r}, which is the target. It cannot be known in advance.")
+        if name not in (*in_use, panel.unit, panel.time):
+            raise OptionError(f"known= names {name!r}, which is not a feature. {did_you_mean(name, in_use)}")
+    features = []
+    for name, node, variable, read in zip(names, nodes, variables, reads, strict=True):
+        uses_target = bool(hidden & set(read))
+        if uses_target and name in listed:
+            raise OptionError(f"known= names {name!r}, which is made from the target. Remove it from known=.")
+        if variable.by is not None:
+            raise OptionError(f"The feature {name!r} is several columns. List its parts one by one.")
+        is_known = not uses_target and (everything or name in listed or set(read) <= free)
+        delay = min(read.values())
+        if delay < 0 and not is_known:
+            raise OptionError(f"The feature {name!r} looks ahead. Leave it out, or name it in known=.")
+        levels = None if variable.levels is None else tuple(map(spell_level, variable.levels))
+        logged = isinstance(node, Call) and any(f"{function}(" in name for function in _LOGARITHMS)
+        features.append(Feature(name, levels, is_known, delay, logged, uses_target))
+    return tuple(features)
+
+
+def warn_of_copies(table: Observations) -> list[str]:
+    """Warn of each feature that tracks the target almost exactly, between units and within them."""
+    notes = []
+    units = table.unit.max() + 1
+    sample = np.flatnonzero(table.unit % max(min(len(table) // 20_000, units // 10), 1) == 0)[:50_000]
+    for j, feature in enumerate(table.features):
+        if feature.uses_target or len(feature.levels or ()) > 2:
+            continue
+        pair = pd.DataFrame(
+            {"x": table.x[sample, j], "y": table.y[sample]}, index=table.unit[sample]
+        ).dropna()
+        if len(pair) < 10:
+            continue
+        for values in (pair, pair.rank()):
+            overall = abs(values.corr().iloc[0, 1])
+            if not overall >= 0.98:
+                continue
+            # Two measures of size agree between units. Only a copy also agrees from one period to the next.
+            changes = abs(values.groupby(level=0).diff().corr().iloc[0, 1])
+            if overall >= 0.999 or not changes < 0.95:
+                notes.append(
+                    f"The feature {feature.name!r} is a near copy of the target (correlation {overall:.3f}). "
+                    "If it is computed from the target, leave it out: it makes the scores too good."
+                )
+                warn(notes[-1])
+                break
+    return notes

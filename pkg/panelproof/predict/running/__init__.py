@@ -1,0 +1,1 @@
+"""Running the fits of a comparison or a search."""

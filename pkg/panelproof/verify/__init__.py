@@ -1,1 +1,0 @@
-"""Tolerances, and the comparison of one engine with the other."""
