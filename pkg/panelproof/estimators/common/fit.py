@@ -1,8 +1,6 @@
 """A fit that can predict, and be written out as an R script."""
 
-import os
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,26 +11,19 @@ from panelproof.estimators.common import prediction
 from panelproof.estimators.common.in_python.problem import outcome_and_weights
 from panelproof.estimators.common.prediction import Params, Rows
 from panelproof.formula.model import ColumnKey
-from panelproof.report.r_script import write_r_script
+from panelproof.report.r_script import Replicable
 from panelproof.results.families import link_named
 from panelproof.results.fit import Fit
-from panelproof.results.script import Script
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class RegressionFit(Fit):
+class RegressionFit(Replicable, Fit):
     verify: bool
 
     def outcome_mean(self) -> float:
         """With the fit's weights. Where there are trials, the share of successes."""
         outcome, weights = outcome_and_weights(Sample(self.model, self.used))
         return float(np.average(outcome, weights=weights))
-
-    def to_r_script(self, folder: str | os.PathLike[str], name: str = "replicate") -> Path:
-        return write_r_script(self._script(), folder, name)
-
-    def _script(self) -> Script:
-        raise NotImplementedError
 
     @property
     def parameters(self) -> Params:

@@ -20,6 +20,16 @@ HELPERS = R_CODE / "replication"
 _OLD_SEAL = b"# panelproof replaces this script and its data only while they match: "
 
 
+class Replicable:
+    """For a result that supplies a `Script`. List it before `Estimates` among the bases."""
+
+    def to_r_script(self, folder: str | os.PathLike[str], name: str = "replicate") -> Path:
+        return write_r_script(self._script(), folder, name)
+
+    def _script(self) -> Script:
+        raise NotImplementedError
+
+
 def write_r_script(script: Script, folder: str | os.PathLike[str], name: str = "replicate") -> Path:
     """Write `name`.R and `name`.csv, and return the script's path. `folder` may be that path itself."""
     folder = Path(folder)
