@@ -18,9 +18,9 @@ from panelproof.estimators.bayes.in_python.problem import Problem
 from panelproof.estimators.bayes.in_python.sampling import Run, Settings
 from panelproof.estimators.bayes.layout import Layout
 from panelproof.estimators.bayes.plots import plot_shrinkage
+from panelproof.estimators.common.integration import integrated_mean
 from panelproof.estimators.common.multilevel_fit import MultilevelFit
 from panelproof.estimators.common.prediction import Params, Request, Rows, predict
-from panelproof.estimators.mixed.prediction import integrated_mean
 from panelproof.formula.model import ColumnKey
 from panelproof.results.cautions import Caution
 from panelproof.results.script import Script

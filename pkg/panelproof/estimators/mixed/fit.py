@@ -12,11 +12,12 @@ from scipy import special
 
 from panelproof.engines.python.sample import Sample
 from panelproof.errors import OptionError, UnsupportedError, check_choice, did_you_mean
+from panelproof.estimators.common.integration import integrated_mean
 from panelproof.estimators.common.multilevel_fit import MultilevelFit
 from panelproof.estimators.common.prediction import Params, Request, Rows, group_labels, predict
 from panelproof.estimators.mixed import describe as describe
 from panelproof.estimators.mixed.plots import caterpillar
-from panelproof.estimators.mixed.prediction import at_modes, integrated_mean, over_posteriors
+from panelproof.estimators.mixed.prediction import at_modes, over_posteriors
 from panelproof.estimators.mixed.records import QUADRATURE_SETTLED, Maximum, MixedEstimate
 from panelproof.estimators.mixed.script import script
 from panelproof.formula.model import ColumnKey

@@ -6,25 +6,13 @@ import numpy as np
 
 from panelproof.errors import UnsupportedError
 from panelproof.estimators.common.in_python.problem import outcome_and_weights
-from panelproof.estimators.common.prediction import Params, Request, Rows, linear_predictor, read_request
+from panelproof.estimators.common.prediction import Request, Rows, linear_predictor, read_request
 from panelproof.estimators.common.records import has_one_intercept
-from panelproof.estimators.mixed.in_python.conditioning import Evidence, average_over_effects
+from panelproof.estimators.mixed.in_python.conditioning import Evidence
 from panelproof.results.families import family_named
 
 if TYPE_CHECKING:
     from panelproof.estimators.mixed.fit import GlmmFit
-
-
-def integrated_mean(link: str, rows: Rows, params: Params, scale: str) -> np.ndarray:
-    """The mean, averaged over the effect of each group that has none in `params`."""
-    linear = linear_predictor(rows, params)
-    if scale == "link":
-        return linear
-    variances = np.zeros_like(linear)
-    for (by, columns), effects, root in zip(rows.terms, params.effects, params.roots, strict=True):
-        unknown = (rows.groups[by] < 0) | (rows.groups[by] >= effects.shape[-2])
-        variances[..., unknown] += ((columns[unknown] @ root) ** 2).sum(axis=-1)
-    return average_over_effects(link, linear, variances)
 
 
 def at_modes(fit: "GlmmFit", rows: Rows, past: Rows | None, scale: str) -> np.ndarray:

@@ -10,27 +10,10 @@ from panelproof.estimators.mixed.in_python.laplace import find_modes
 from panelproof.estimators.mixed.in_python.likelihood import Likelihood, Rows, row_derivatives
 from panelproof.estimators.mixed.in_python.optimiser import not_converged
 from panelproof.estimators.mixed.records import MixedEstimate
-from panelproof.results.families import IDENTITY, LOG, POISSON, family_named, link_named
+from panelproof.results.families import POISSON, family_named
 
 # The trapezoid rule converges geometrically on smooth integrands that vanish at both ends.
 _GRID = np.linspace(-14, 14, 141)
-
-
-def average_over_effects(link_name: str, linear: np.ndarray, variances: np.ndarray) -> np.ndarray:
-    """The mean outcome where the predictor is normal with these means and variances."""
-    link = link_named(link_name)
-    if link is IDENTITY:
-        return linear
-    if link is LOG:
-        return np.exp(linear + variances / 2)
-    means, errors = link.invert(linear), np.sqrt(variances)
-    if (uncertain := errors > 0).any():
-        step = 0.5 / max(1, errors[uncertain].max())
-        linear, errors, means[uncertain] = linear[uncertain], errors[uncertain], 0
-        for point in np.arange(-9, 9, step):
-            means[uncertain] += link.invert(linear + errors * point) * np.exp(-(point**2) / 2)
-        means[uncertain] *= step / np.sqrt(2 * np.pi)
-    return means
 
 
 class Evidence:
