@@ -1,12 +1,15 @@
 """The errors and warnings that panelproof raises, and the wording they share."""
 
 import difflib
+import math
+import numbers
 import re
 import sys
 import warnings
 from collections.abc import Collection, Iterable
 from pathlib import Path
 from types import FrameType
+from typing import Any
 
 
 class PanelproofError(Exception):
@@ -110,6 +113,14 @@ def check_choice(option: str, value: object, choices: Collection[str]) -> str:
         if str(value).casefold() == choice.casefold():
             return choice
     raise OptionError(f"{option}={value!r} is not known. Choose from {listing(choices, 40)}.")
+
+
+def whole(option: str, value: Any, least: int = 1, most: float = math.inf) -> int:
+    """An option that must be a whole number."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
+        limit = f"of {least} or more" if most == math.inf else f"from {least} to {most:,}"
+        raise OptionError(f"{option}={value!r} must be a whole number {limit}.")
+    return int(value)
 
 
 def check_level(level: float) -> float:

@@ -13,7 +13,7 @@ import pandas as pd
 from panelproof import __version__
 from panelproof.data.frames import column
 from panelproof.data.panel import Panel
-from panelproof.errors import DataError, OptionError, check_choice, check_level, counted
+from panelproof.errors import DataError, OptionError, check_choice, check_level, counted, whole
 from panelproof.predict.board.assembly import assemble
 from panelproof.predict.board.board import Board
 from panelproof.predict.board.units import profiles_of
@@ -24,7 +24,7 @@ from panelproof.predict.running.checkpoint import Checkpoint
 from panelproof.predict.running.jobs import Job, Plan
 from panelproof.predict.running.planning import plan_arms, read_history, read_splits
 from panelproof.predict.running.runner import Runner
-from panelproof.predict.splitting.splits import Split, whole
+from panelproof.predict.splitting.splits import Split
 from panelproof.preparing import Prepared, in_two_steps
 
 DEFAULT_MODELS = ("persistence", "damped_trend", "ols", "boosting")

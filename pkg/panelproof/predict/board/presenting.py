@@ -103,9 +103,9 @@ def _by(board: "Board", choice: Choice) -> "Figure":
         )
     wide = table.pivot(index=along, columns="model", values=choice.metric)[table["model"].unique()]
     worst = wide.mean(axis=1).sort_values(ascending=choice.metric == "r2", kind="stable").index[:MOST_ROWS]
-    return scores.cells(
-        wide.loc[worst], label=label, title=title + f", worst {MOST_ROWS}" * (len(wide) > MOST_ROWS)
-    )
+    if len(wide) > MOST_ROWS:
+        title += f", worst {MOST_ROWS}"
+    return scores.cells(wide.loc[worst], label=label, title=title)
 
 
 def _errors(board: "Board", choice: Choice) -> "Figure":
@@ -114,7 +114,9 @@ def _errors(board: "Board", choice: Choice) -> "Figure":
     sizes = errors["error"].abs().groupby(errors["unit"], sort=False).mean()
     worst = sizes.sort_values(ascending=False, kind="stable").index[:MOST_ROWS]
     wide = errors[errors["unit"].isin(worst)].pivot_table("error", "unit", "time").loc[worst]
-    title = f"Errors of {model} ({split})" + f", worst {MOST_ROWS} units" * (len(sizes) > MOST_ROWS)
+    title = f"Errors of {model} ({split})"
+    if len(sizes) > MOST_ROWS:
+        title += f", worst {MOST_ROWS} units"
     return scores.cells(wide, label="Predicted less actual", title=title, signed=True)
 
 

@@ -59,7 +59,7 @@ def _information(board: "Board") -> list[str]:
         if about["known"] == about["features"]:
             lines.append("Every feature is taken as known at the target date.")
         else:
-            but = f", but for {listing(about['known'])}, known at the target date" * bool(about["known"])
+            but = f", but for {listing(about['known'])}, known at the target date" if about["known"] else ""
             lines.append(f"Features enter as of the origin{but}.")
     if splits["history"].nunique() == 1:
         lines.append(f"Earlier waves used: {splits['history'].iloc[0]}.")

@@ -86,7 +86,8 @@ class Results:
     def _pairs(self, model: str | Sequence[str] | None, split: Which) -> list[tuple[str, str]]:
         """The (split, model) pairs that have predictions. A model that is named must have some."""
         labels, known = self._splits(split), self.models["model"].tolist()
-        names = known if model is None else [model] if isinstance(model, str) else list(model)
+        model = [model] if isinstance(model, str) else model
+        names = known if model is None else list(model)
         pairs = [(label, name) for label in labels for name in names if (label, name) in self._positions]
         for name in names if model is not None or not pairs else ():
             if name not in known:

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from panelproof.errors import DataError, OptionError, did_you_mean
+from panelproof.errors import DataError, OptionError, did_you_mean, whole
 from panelproof.predict.inputs.table import Observations
-from panelproof.predict.splitting.splits import whole
 
 
 def profiles_of(table: Observations, units: pd.Index) -> pd.DataFrame:

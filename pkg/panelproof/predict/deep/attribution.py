@@ -7,14 +7,13 @@ from contextlib import contextmanager
 import numpy as np
 import pandas as pd
 
-from panelproof.errors import DataError, LimitError, check_choice
+from panelproof.errors import DataError, LimitError, check_choice, whole
 from panelproof.extras import require
 from panelproof.predict.deep.encoding import Inputs, SequenceEncoder
 from panelproof.predict.deep.examples import Sequences
 from panelproof.predict.deep.explanation import CURRENT, SEEN, STATIC, Explanation
 from panelproof.predict.deep.fitting import SeedEnsemble
 from panelproof.predict.deep.settings import Shape
-from panelproof.predict.splitting.splits import whole
 from panelproof.progress import progress_bar
 
 EVALUATIONS = {"gradient": 400, "kernel": 1000}

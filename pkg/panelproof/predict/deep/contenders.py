@@ -142,6 +142,7 @@ class _Window:
         newer = np.array(
             [each.known or each.delay > 0 or not has_origin for each in task.features], dtype=bool
         )
+        clock = "period" if task.setup.trend else None
         return cls(
             task.table.target,
             task.history or min(max(task.n_waves - 1, 1), WAVES_WITHOUT_HISTORY),
@@ -149,7 +150,7 @@ class _Window:
             ~task.static,
             task.static | newer,
             # A network cannot carry a trend past its training dates, so a forecast reads its horizon instead.
-            "horizon" if task.forecasts else "period" if task.setup.trend else None,
+            "horizon" if task.forecasts else clock,
         )
 
     def read(self, rows: Rows) -> Sequences:

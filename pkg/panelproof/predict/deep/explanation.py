@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from panelproof.errors import OptionError, check_choice, counted
+from panelproof.errors import OptionError, check_choice, counted, whole
 from panelproof.estimators.common.glm_fit import GlmFit
 from panelproof.predict.deep.plots import importance_plot
-from panelproof.predict.splitting.splits import whole
 from panelproof.report.csv_files import write_frame
 
 if TYPE_CHECKING:

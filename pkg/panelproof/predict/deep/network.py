@@ -60,8 +60,6 @@ class Network(RegressorMixin, BaseEstimator):
         history_: The validation loss of each seed and epoch.
     """
 
-    is_panel_network = True
-
     def __init__(
         self,
         architecture: str = "cnn_gru",

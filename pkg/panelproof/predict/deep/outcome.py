@@ -66,11 +66,11 @@ def settle_loss(loss: str, link: str, actual: np.ndarray, counts: bool) -> tuple
     """The loss that "auto" stands for, and whether predictions pass through a log link."""
     if loss == "auto":
         loss = "poisson" if counts else "squared"
-    log_link = counts or loss == "poisson" or link == "log"
-    if log_link and actual.min() < 0:
-        asked = "count=True" if counts else "loss='poisson'" if loss == "poisson" else "link='log'"
-        raise DataError(f"{asked} needs a target of 0 or more, but it goes down to {actual.min():g}.")
-    return loss, log_link
+    reasons = {"count=True": counts, "loss='poisson'": loss == "poisson", "link='log'": link == "log"}
+    asked = [reason for reason, holds in reasons.items() if holds]
+    if asked and actual.min() < 0:
+        raise DataError(f"{asked[0]} needs a target of 0 or more, but it goes down to {actual.min():g}.")
+    return loss, bool(asked)
 
 
 def fit_outcome(

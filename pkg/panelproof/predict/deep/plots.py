@@ -67,7 +67,9 @@ def importance_plot(
     varying = [(at, values[name]) for at, name in enumerate(importance.index) if np.ptp(values[name]) > 0]
     if varying:
         positions, columns = zip(*varying, strict=True)
-        drawn = axes[1].violinplot(columns, positions, widths=0.85, showextrema=False, **_sideways())
+        drawn = axes[1].violinplot(
+            columns, positions, widths=0.85, showextrema=False, orientation="horizontal"
+        )
         for body in drawn["bodies"]:
             body.set(facecolor=COLOURS[0], edgecolor=COLOURS[0], alpha=0.6)
     axes[1].axvline(0, color=GREY, lw=0.8, zorder=0)
@@ -78,12 +80,6 @@ def importance_plot(
     for axis in axes:
         axis.set_ylim(depth - 0.4, -0.6)
     return figure
-
-
-def _sideways() -> dict[str, Any]:
-    import matplotlib
-
-    return {"orientation": "horizontal"} if matplotlib.__version_info__ >= (3, 10) else {"vert": False}
 
 
 def _bars(axis: Any, lengths: pd.Series, colour: str, title: str, measure: str) -> None:

@@ -11,7 +11,7 @@ from joblib import cpu_count
 from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
-from panelproof.errors import OptionError
+from panelproof.errors import OptionError, whole
 from panelproof.predict.deep.examples import in_order
 from panelproof.predict.deep.network import Network
 from panelproof.predict.deep.settings import blueprint_of, positive, recipe_of, unused_by
@@ -20,7 +20,6 @@ from panelproof.predict.deep.stages import SearchBudget, Tuning
 from panelproof.predict.deep.trials import run_trial
 from panelproof.predict.running.checkpoint import Checkpoint
 from panelproof.predict.running.workers import Workers
-from panelproof.predict.splitting.splits import whole
 from panelproof.progress import progress_bar
 
 DEFAULT_TRIALS, MOST_TRIALS = 20, 2000
@@ -51,8 +50,6 @@ class Search(RegressorMixin, BaseEstimator):
         trials_: A row for each trial.
         space_: The values that were searched.
     """
-
-    is_panel_network = True
 
     def __init__(
         self,

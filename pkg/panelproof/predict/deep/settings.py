@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from panelproof.errors import OptionError, check_choice
-from panelproof.predict.splitting.splits import whole
+from panelproof.errors import OptionError, check_choice, whole
 
 ARCHITECTURES = ("dnn", "cnn", "lstm", "gru", "cnn_lstm", "cnn_gru")
 LOSSES = ("squared", "absolute", "poisson")

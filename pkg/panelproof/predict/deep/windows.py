@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 
 from panelproof.data.panel import Panel
-from panelproof.errors import DataError, OptionError
+from panelproof.errors import DataError, OptionError, whole
 from panelproof.formula.model import spell_level
 from panelproof.predict.deep.examples import Sequences, wave_labels
 from panelproof.predict.deep.settings import MOST_WAVES
 from panelproof.predict.inputs.rows import Rows, pose
 from panelproof.predict.inputs.table import Observations, pick
 from panelproof.predict.inputs.variables import read_table
-from panelproof.predict.splitting.splits import layout_of, whole
+from panelproof.predict.splitting.splits import layout_of
 
 
 def from_rows(

@@ -22,9 +22,9 @@ _LOGARITHMS = ("log", "log2", "log10", "log1p", "asinh")
 
 def names_in(option: str, given: Any) -> list[str]:
     """An option that takes a name or several."""
-    names = (
-        [] if given is None else list(given) if np.iterable(given) and not isinstance(given, str) else [given]
-    )
+    if given is None:
+        return []
+    names = list(given) if np.iterable(given) and not isinstance(given, str) else [given]
     if not all(isinstance(name, str) for name in names):
         raise OptionError(f"{option}= takes a list of column names.")
     return list(dict.fromkeys(sorted(names) if isinstance(given, set | frozenset) else names))
@@ -90,7 +90,10 @@ def _newest_reads(model: BoundModel, expression: Expression, lag: int = 0) -> di
     kind, detail, *operands = expression
     if kind == "column":
         return {model.columns[detail].name: lag}
-    lag += detail if kind == "shift" else min(detail, 0) if kind == "change" else 0
+    if kind == "shift":
+        lag += detail
+    elif kind == "change":
+        lag += min(detail, 0)
     reads: dict[str, int] = {}
     for operand in operands:
         for name, back in _newest_reads(model, operand, lag).items():

@@ -1,7 +1,7 @@
 """The interface between `compare` and a model.
 
-A model's `fit` gets a `Task` (predict/task.py), which holds one fold's training data and no test row.
-It returns a `Fitted`, whose `predict` gets `Rows` (predict/rows.py): the test rows without their
+A model's `fit` gets a `Task` (inputs/task.py), which holds one fold's training data and no test row.
+It returns a `Fitted`, whose `predict` gets `Rows` (inputs/rows.py): the test rows without their
 targets, each with only what may be seen of it. A prediction must depend on its own row alone.
 
     class LastTwo(Model):
@@ -34,12 +34,12 @@ target, features and mask. `encoding.Encoder` imputes, scales and encodes either
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from panelproof.predict.inputs.rows import Rows
-from panelproof.predict.inputs.task import Task
+from panelproof.predict.inputs.task import Aim, Task
 
 Settings = Mapping[str, Any]  # values that JSON can hold
 
@@ -122,3 +122,8 @@ class Model(ABC):
         task it must give the same predictions. Tuples in `settings` may have become lists.
         """
         return self
+
+
+class Entry(NamedTuple):
+    model: Model
+    aim: Aim | None  # its own, where that is not the comparison's

@@ -8,8 +8,7 @@ import numpy as np
 from panelproof.errors import UnsupportedError
 from panelproof.predict.inputs.rows import Rows
 from panelproof.predict.inputs.task import Task
-from panelproof.predict.models.base import Fitted, Model, Settings
-from panelproof.predict.models.registry import Entry, read_models
+from panelproof.predict.models.base import Entry, Fitted, Model, Settings
 
 STEPS = 20
 
@@ -19,7 +18,8 @@ class Ensemble(Model):
     """Its weights are twentieths, each given in turn to the member that most lowers the validation loss.
 
     Args:
-        members: Models, as in `models=`. Those that cannot serve the split are left out.
+        members: Models, as in `models=`, which `read_models` turns into entries by name. Those that cannot
+            serve the split are left out.
     """
 
     members: Any = ("persistence", "unit_mean", "damped_trend", "ridge", "boosting")
@@ -27,23 +27,19 @@ class Ensemble(Model):
     form = "mixed"
     fits_slowly = True
 
-    def __post_init__(self) -> None:
-        read_models(self.members)
-
     def fixed(self, settings: Settings) -> Model:
         return Ensemble(self.members, settings)
 
     def fit(self, task: Task) -> Fitted:
-        entries, notes = read_models(self.members), []
+        notes = []
         if self.chosen is not None:
             weights = self.chosen["weights"]
-            fits = {name: _fit(entries[name], task, self.chosen["settings"][name]) for name in weights}
+            fits = {name: _fit(self.members[name], task, self.chosen["settings"][name]) for name in weights}
         else:
-            fits, validation = _try_members(entries, task)
+            fits, validation = _try_members(self.members, task)
             weights = _weigh(task, validation) if task.inner else dict.fromkeys(fits, 1 / len(fits))
-            notes = (
-                [] if task.inner else ["The training data are too few to weigh on, so the weights are equal."]
-            )
+            if not task.inner:
+                notes.append("The training data are too few to weigh on, so the weights are equal.")
 
         def predict(rows: Rows) -> np.ndarray:
             return np.sum([weight * fits[name].predict(rows) for name, weight in weights.items()], axis=0)

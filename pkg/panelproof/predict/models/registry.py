@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass, replace
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any
 
 from panelproof.errors import OptionError, did_you_mean
 from panelproof.extras import require
-from panelproof.predict.inputs.task import Aim
-from panelproof.predict.models.base import Model
+from panelproof.predict.deep.settings import ARCHITECTURES
+from panelproof.predict.models.base import Entry, Model
+from panelproof.predict.models.ensemble import Ensemble
 
 # Each class is imported on first use, so that a baseline does not wait for a learner's libraries.
 BUILT_IN = {
@@ -34,13 +35,7 @@ BUILT_IN = {
     "bayes": "longitudinal.Bayes",
     "ensemble": "ensemble.Ensemble",
 }
-NETWORKS = ("dnn", "cnn", "lstm", "gru", "cnn_lstm", "cnn_gru")
 _SUFFIXES = ("unit", "mean", "median")
-
-
-class Entry(NamedTuple):
-    model: Model
-    aim: Aim | None  # its own, where that is not the comparison's
 
 
 def read_models(given: Any) -> dict[str, Entry]:
@@ -74,9 +69,8 @@ def _name_of(recipe: Any) -> str:
     recipe = recipe[0] if _is_pair(recipe) else recipe
     if isinstance(recipe, str):
         return recipe
-    if getattr(recipe, "is_panel_network", False):
-        recipe = _read_one("", recipe).model
-    return (recipe.name if isinstance(recipe, Model) else "") or type(recipe).__name__
+    kind = type(recipe).__name__
+    return _from_object(kind, recipe).name or kind
 
 
 def _read_one(name: str, recipe: Any) -> Entry:
@@ -99,7 +93,11 @@ def _read_one(name: str, recipe: Any) -> Entry:
         model = _with(
             model, "with_unit", True, f"+unit is for pooled regressions and learners, not for {name!r}."
         )
-    return Entry(model, "median" if "median" in suffixes else "mean" if "mean" in suffixes else None)
+    if isinstance(model, Ensemble):
+        model = replace(model, members=read_models(model.members))
+    if "median" in suffixes:
+        return Entry(model, "median")
+    return Entry(model, "mean" if "mean" in suffixes else None)
 
 
 def _with(model: Any, option: str, value: Any, refusal: str) -> Model:
@@ -109,11 +107,12 @@ def _with(model: Any, option: str, value: Any, refusal: str) -> Model:
 
 
 def _from_name(name: str) -> Model:
-    if name in NETWORKS:
-        require("deep", f"The model {name!r}")
-        return import_module("panelproof.predict.deep.contenders").from_name(name)
+    if name in ARCHITECTURES:
+        from panelproof.predict.deep.contenders import from_name
+
+        return from_name(name)
     if name not in BUILT_IN:
-        raise OptionError(f"There is no model {name!r}. {did_you_mean(name, [*BUILT_IN, *NETWORKS])}")
+        raise OptionError(f"There is no model {name!r}. {did_you_mean(name, [*BUILT_IN, *ARCHITECTURES])}")
     if name == "bayes":
         require("bayes", "The model 'bayes'")
     module, kind = BUILT_IN[name].split(".")
@@ -125,13 +124,14 @@ def _from_object(name: str, recipe: Any) -> Model:
         return recipe
     if isinstance(recipe, type):
         raise OptionError(f"{recipe.__name__} is a class. Give an instance of it: {recipe.__name__}().")
-    if getattr(type(recipe), "is_panel_network", False):
-        return import_module("panelproof.predict.deep.contenders").from_estimator(recipe)
     if not (hasattr(recipe, "fit") and hasattr(recipe, "predict")):
         raise OptionError(
             f"The model {name!r} is a {type(recipe).__name__}. Give a model's name, a scikit-learn "
             "regressor, or either with a grid, as in (Ridge(), {'alpha': [1, 10]})."
         )
+    from panelproof.predict.deep.contenders import from_estimator
+    from panelproof.predict.deep.network import Network
+    from panelproof.predict.deep.search import Search
     from panelproof.predict.models.estimators import Regressor
 
-    return Regressor(estimator=recipe)
+    return from_estimator(recipe) if isinstance(recipe, Network | Search) else Regressor(estimator=recipe)

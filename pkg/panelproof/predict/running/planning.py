@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from panelproof.data.panel import Panel
-from panelproof.errors import DataError, OptionError, counted, listing
+from panelproof.errors import DataError, OptionError, counted, listing, whole
 from panelproof.predict.inputs.table import Observations
 from panelproof.predict.inputs.task import Setup
 from panelproof.predict.running.jobs import Arm
 from panelproof.predict.splitting.folds import Fold
-from panelproof.predict.splitting.splits import Layout, RandomSplit, Split, layout_of, whole
+from panelproof.predict.splitting.splits import Layout, RandomSplit, Split, layout_of
 
 MAX_HISTORY = 200
 

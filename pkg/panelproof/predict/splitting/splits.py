@@ -11,7 +11,7 @@ from sklearn.model_selection import BaseCrossValidator
 from panelproof.data.coding import encode
 from panelproof.data.panel import Panel
 from panelproof.data.timegrid import TimeGrid, declared_order, infer_grid
-from panelproof.errors import DataError, OptionError, counted
+from panelproof.errors import DataError, OptionError, counted, whole
 from panelproof.formula.model import spell_level
 from panelproof.predict.splitting.folds import Fold, Kind, deal
 
@@ -41,14 +41,6 @@ class Layout(NamedTuple):
 
     def span(self) -> str:
         return f"{spell_level(self.times[0])} to {spell_level(self.times[-1])}"
-
-
-def whole(option: str, value: Any, least: int = 1, most: float = np.inf) -> int:
-    """An option that must be a whole number."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
-        limit = f"of {least} or more" if most == np.inf else f"from {least} to {most:,}"
-        raise OptionError(f"{option}={value!r} must be a whole number {limit}.")
-    return int(value)
 
 
 class Split(BaseCrossValidator):

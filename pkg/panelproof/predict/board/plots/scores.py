@@ -83,8 +83,10 @@ def cells(table: pd.DataFrame, *, label: str, title: str, signed: bool = False) 
     tilt = {"rotation": 45, "ha": "right"} if len("".join(names)) > 40 else {}
     axis.set_xticks(range(0, width, every), names, **tilt)
     for (i, j), number in np.ndenumerate(values if width <= 8 else values[:0]):
+        if np.isnan(number):
+            continue
         shade = abs(number) / reach if signed else image.norm(number)
-        text = "" if np.isnan(number) else f"{number:.2f}" if 0.1 < reach < 100 else f"{number:.3g}"
+        text = f"{number:.2f}" if 0.1 < reach < 100 else f"{number:.3g}"
         axis.text(j, i, text, ha="center", va="center", fontsize=8, color="white" if shade > 0.6 else "black")
     figure.colorbar(image, label=wrapped(label, 30), aspect=max(height, 12))
     return finish(figure, title)
