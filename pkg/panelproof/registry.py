@@ -13,7 +13,10 @@ class Estimator(NamedTuple):
     name: str
     home: str  # the module that has a function of that name
     parts: tuple[str, ...] = ()  # those that its formula may have, named as the fields of `Spec`
-    diagnostics: tuple[str, ...] = ()  # its result's methods that a study may call, without arguments
+    # What a study may call: methods of the class that the function is annotated to return, or public
+    # functions that take the result first. Each returns a DataFrame or something `Summarised`.
+    diagnostics: tuple[str, ...] = ()  # those that need no arguments
+    follow_ups: tuple[str, ...] = ()  # those that need some
     bootstrap: bool = False  # whether `wild_bootstrap` takes its result
     audit: bool = False  # whether typed-in numbers can be held against its result
     implied_by: tuple[str, ...] = ()  # the parts or options that choose it on the command line

@@ -38,6 +38,11 @@ diagnostics = ["vif", "wald"]
 estimator = "gee"
 formula = "count ~ x"
 family = "poisson"
+[table]
+digits = 2
+formats = ["md"]
+rows = { Controls = ["Yes", "No"] }
+tests = { Equal = "twice = z" }
 [[compare]]
 target = "y"
 features = ["x"]
@@ -92,6 +97,12 @@ def test_joined_files_give_the_reference_numbers(command):
         ('"count ~ x"', '"cuont ~ x"', "number 2: .*Did you mean 'count'"),
         ('"ols"]', '"osl"]', r"In \[\[compare\]\] number 1: .*osl"),
         ('["x"]', '["xx"]', "Did you mean 'x'"),
+        ("digits = 2", "digit = 2", r"In \[table\]: .*Did you mean 'digits'"),
+        ("digits = 2", "digits = 99", "from 0 to 15"),
+        ('"md"', '"pdf"', "formats='pdf'"),
+        ('["Yes", "No"]', '["Yes"]', "has 1 cell"),
+        ("twice = z", "twise = z", "Did you mean 'twice'"),
+        ('"wald"', '{ call = "lag_check", step = 2 }', "Did you mean 'steps'"),
         ("2005", "2050", r"In \[\[compare\]\]"),
         ("year > 2001", "year", "must be a condition"),
         ('"wald"', '"rank_terms"', "feols has no diagnostic"),

@@ -17,10 +17,12 @@ def run(arguments: Namespace) -> Reply:
         study = replace(
             study, comparisons=tuple(each.with_options(budget=arguments.budget) for each in study.comparisons)
         )
+    folder = Path(arguments.out or f"{path.stem}-results")
     if arguments.check:
+        Output(folder, study)
         panel, _ = prepare_study(study)
         return Reply(f"{path} is ready to run.\n{panel!r}", {"panel": repr(panel)})
-    return _run(study, Path(arguments.out or f"{path.stem}-results"))
+    return _run(study, folder)
 
 
 def demo(arguments: Namespace) -> Reply:
@@ -30,6 +32,7 @@ def demo(arguments: Namespace) -> Reply:
 
 
 def _run(study: Study, folder: Path) -> Reply:
+    folder.mkdir(parents=True, exist_ok=True)
     output = Output(folder, study)
     _, run_parts = prepare_study(study)
     findings = run_parts()

@@ -48,12 +48,29 @@ class Picture:
     caption: str = ""
 
 
+@dataclass(frozen=True)
+class Notice:
+    """A box of sentences that a reader must not miss."""
+
+    title: str
+    items: Sequence[str]
+    is_grave: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Folded:
+    """Blocks that are shown, and printed, only once the reader opens them."""
+
+    title: str
+    blocks: Sequence[Any]
+
+
 @dataclass(frozen=True, eq=False)
 class Section:
     """A heading and its blocks.
 
     A block is a string (a paragraph), a DataFrame or `Listing`, a figure or `Picture`, `Preformatted`,
-    `Html`, or another `Section`.
+    `Html`, `Notice`, `Folded`, or another `Section`.
     """
 
     title: str
@@ -92,6 +109,10 @@ def _view(block: Any) -> dict[str, Any]:
             return {"kind": "html", "markup": markup}
         case Section(title, blocks):
             return {"kind": "section", "title": title, "blocks": [_view(each) for each in blocks]}
+        case Folded(title, blocks):
+            return {"kind": "folded", "title": title, "blocks": [_view(each) for each in blocks]}
+        case Notice(title, items, is_grave):
+            return {"kind": "notice", "title": title, "sentences": items, "is_grave": is_grave}
         case pd.DataFrame():
             return _view(Listing(block))
         case Listing(frame, caption, most):

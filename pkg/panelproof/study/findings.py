@@ -1,63 +1,49 @@
-"""What a study found: as text, as data, as tables and as a page."""
+"""What a study found: as text, as data and as tables."""
 
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
 
-import panelproof as pp
 from panelproof.data.panel import Panel
-from panelproof.formula.model import INTERCEPT
-from panelproof.report.page import Html, Listing, Page, Picture, Preformatted, Section
-from panelproof.results.cautions import Caution
+from panelproof.report.table_formats import RegressionTable
 from panelproof.results.estimates import Estimates
-
-_TITLES = {
-    "bootstrap": "Wild cluster bootstrap",
-    "wald": "Joint test of the slopes",
-    "r2_ladder": "R² ladder",
-    "vif": "Variance inflation",
-    "lag_check": "With every predictor lagged",
-    "mundlak": "Fixed against random effects",
-    "influence": "Leaving out each cluster",
-    "rank_terms": "Terms by joint Wald statistic",
-}
+from panelproof.results.wald import Test
 
 
 @dataclass
 class Part:
-    """One [[fit]] or [[compare]]: its result, unless that failed, and what followed from it."""
+    """One fit or comparison: its result, unless that failed, and what followed from it."""
 
-    name: str
+    heading: str  # its name in the study file
+    number: str = ""  # its place in the study file; "2.1" is the first of several fits from the second
+    member: str = ""  # its name among several fits
     result: Any = None
     follow_ups: dict[str, Any] = field(default_factory=dict)
+    titles: dict[str, str] = field(default_factory=dict)  # of the follow-ups
     warnings: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)  # errors, each of which left a result out
     alarms: list[str] = field(default_factory=list)  # why results that are here must not be used
 
+    @property
+    def name(self) -> str:
+        return f"{self.heading}: {self.member}" if self.member else self.heading
+
     def tables(self) -> dict[str, pd.DataFrame]:
-        """Empty without a result, as are `_data` and `_blocks`."""
+        """Empty without a result, as is `_data`."""
         return {}
 
     def _data(self) -> dict[str, Any]:
         return {}
 
-    def _blocks(self) -> list[Any]:
-        return []
-
     def as_data(self) -> dict[str, Any]:
         return {"name": self.name, **self._data(), "warnings": self.warnings, "failures": self.failures}
-
-    def section(self) -> Section:
-        warnings = [f"Warning: {warning}" for warning in self.warnings]
-        return Section(self.name, [*self.failures, *warnings, *self._blocks()])
 
     def __str__(self) -> str:
         shown = [] if self.result is None else [repr(self.result)]
         for what, result in self.follow_ups.items():
             if isinstance(result, pd.DataFrame):
-                shown.append(f"{_title(what)}\n{result.to_string(float_format='{:.4g}'.format)}")
+                shown.append(f"{self.titles[what]}\n{result.to_string(float_format='{:.4g}'.format)}")
             else:
                 shown.append(repr(result))
         return "\n\n".join([f"== {self.name} ==", *shown, *self.failures])
@@ -68,37 +54,37 @@ class FitPart(Part):
     """Each follow-up is a frame or is `Summarised`."""
 
     result: Estimates | None = None
+    hypotheses: dict[str, Test] = field(default_factory=dict)
+    script_files: dict[str, bytes] = field(default_factory=dict)
 
     def tables(self) -> dict[str, pd.DataFrame]:
         if self.result is None:
             return {}
-        tables = {"fit": _with_cautions(self.result.as_table(), self.result.cautions)}
-        failed = [caution.text for caution in self.result.cautions if caution.is_failure]
+        tables = {"fit": self.result.as_table()}
         for what, result in self.follow_ups.items():
-            table = result if isinstance(result, pd.DataFrame) else result.as_table()
-            tables[what] = table.assign(cautions=" ".join(failed)) if failed else table
-        return tables
+            tables[what] = result if isinstance(result, pd.DataFrame) else result.as_table()
+        if self.hypotheses:
+            tables["hypotheses"] = self._hypotheses()
+        failed = [caution.text for caution in self.result.cautions if caution.is_failure]
+        return {what: _saying(failed, table) for what, table in tables.items()}
+
+    def _hypotheses(self) -> pd.DataFrame:
+        rows = []
+        for label, test in self.hypotheses.items():
+            row = {"hypothesis": label, "restrictions": "; ".join(test.restrictions.index)}
+            single = test.restrictions.iloc[0].to_dict() if test.df_numerator == 1 else {}
+            estimate = {key: single.get(key) for key in ("estimate", "std_error", "conf_low", "conf_high")}
+            rows.append(row | estimate | test.as_table().to_dict("records")[0])
+        return pd.DataFrame(rows)
 
     def _data(self) -> dict[str, Any]:
         if self.result is None:
             return {}
-        return self.result.as_data() | {
+        follow_ups = {
             what: result if isinstance(result, pd.DataFrame) else result.as_data()
             for what, result in self.follow_ups.items()
         }
-
-    def _blocks(self) -> list[Any]:
-        if self.result is None:
-            return []
-        blocks = [Preformatted(repr(self.result)), *self.result.figures()]
-        if self.result.verification.checks:
-            caption = "What the second engine checked, and how far apart the two were"
-            blocks.append(Listing(self.result.verification.table, caption))
-        for what, result in self.follow_ups.items():
-            is_frame = isinstance(result, pd.DataFrame)
-            shown = [result] if is_frame else [Preformatted(repr(result)), *result.figures()]
-            blocks.append(Section(_title(what), shown))
-        return [*blocks, _methods([self.result, self.follow_ups.get("bootstrap")])]
+        return self.result.as_data() | follow_ups | {"hypotheses": self._hypotheses()}
 
 
 class ComparisonPart(Part):
@@ -114,28 +100,23 @@ class ComparisonPart(Part):
             what: each.importance for what, each in self.follow_ups.items()
         }
 
-    def _blocks(self) -> list[Any]:
-        if self.result is None:
-            return []
-        explained = [
-            Section(_title(what), [each.importance, each.plot()]) for what, each in self.follow_ups.items()
-        ]
-        return [*self.result.sections(), *explained, _methods([self.result])]
+
+@dataclass
+class TablePart(Part):
+    """The fits side by side."""
+
+    result: RegressionTable | None = None
+    options: dict[str, Any] = field(default_factory=dict)  # those that it was made with
+    is_as_asked: bool = True
 
 
-def _title(what: str) -> str:
-    return _TITLES.get(what, what[0].upper() + what[1:])
-
-
-def _methods(results: Iterable[Any]) -> Section:
-    return Section("Methods", pp.methods([each for each in results if each is not None]).split("\n\n"))
-
-
-def _with_cautions(table: pd.DataFrame, cautions: Sequence[Caution]) -> pd.DataFrame:
-    def about(term: str) -> str:
-        return " ".join(found.text for caution in cautions if (found := caution.about([term])))
-
-    return table.assign(cautions=[about(term) for term in table["term"]])
+def _saying(failed: list[str], table: pd.DataFrame) -> pd.DataFrame:
+    """Every row says that its fit failed, and keeps its own cautions."""
+    if not failed:
+        return table
+    own = table["cautions"] if "cautions" in table else [""] * len(table)
+    said = [" ".join([*(text for text in failed if text not in cell), cell]).strip() for cell in own]
+    return table.assign(cautions=said)
 
 
 @dataclass(frozen=True)
@@ -145,6 +126,7 @@ class Findings:
     panel: Panel
     fits: list[FitPart]
     comparisons: list[ComparisonPart]
+    table: TablePart
 
     @property
     def parts(self) -> list[Part]:
@@ -152,7 +134,7 @@ class Findings:
 
     @property
     def failures(self) -> list[str]:
-        return [f"{part.name}: {failure}" for part in self.parts for failure in part.failures]
+        return [f"{part.name}: {failure}" for part in [*self.parts, self.table] for failure in part.failures]
 
     @property
     def alarms(self) -> list[str]:
@@ -164,26 +146,10 @@ class Findings:
             "panel": repr(self.panel),
             "fits": [part.as_data() for part in self.fits],
             "comparisons": [part.as_data() for part in self.comparisons],
+            "failures": self.failures,
         }
-
-    def page(self) -> Page:
-        description, coverage = self.panel.describe(), Picture(self.panel.plot_coverage())
-        data = [description.headline, *description.notes, description.variables, coverage]
-        sections = [*self._overview(), *(part.section() for part in self.parts), Section("Data", data)]
-        lead = [*filter(None, self.about.split("\n\n")), *self.alarms, *self.failures]
-        return Page(self.title, sections, lead)
-
-    def _overview(self) -> list[Section]:
-        fitted = {part.name: part.result for part in self.fits if part.result is not None}
-        if not fitted:
-            return []
-        fits, names = list(fitted.values()), list(fitted)
-        bootstraps = [part.follow_ups.get("bootstrap") for part in self.fits if part.name in fitted]
-        blocks: list[Any] = [Html(pp.table(fits, names=names, bootstraps=bootstraps).to_html())]
-        if any(name != INTERCEPT for fit in fits for name in fit.coef.index):
-            blocks.append(Picture(pp.coefplot(fits, names=names), "Estimates with 95% intervals."))
-        return [Section("Estimates", blocks)]
 
     def __str__(self) -> str:
         panel = "\n".join([repr(self.panel), *self.panel.notes])
-        return "\n\n".join([self.title, panel, *map(str, self.parts)])
+        table = [self.table] if self.table.result or self.table.failures else []
+        return "\n\n".join([self.title, panel, *map(str, [*self.parts, *table])])

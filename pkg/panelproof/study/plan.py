@@ -17,10 +17,12 @@ import panelproof as pp
 from panelproof import extras
 from panelproof.errors import LimitError, OptionError, check_choice, did_you_mean
 from panelproof.registry import DEFAULT_ESTIMATOR, find_estimator
+from panelproof.study.follow_ups import FollowUp, read_follow_ups
 from panelproof.study.options import check_bootstrap, check_keys, keys_of, located
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 8
+TABLE_FORMATS = ("tex", "docx", "html", "md", "csv")
 
 _Texts = Sequence[str]
 _PREPARATION = {
@@ -56,12 +58,13 @@ class Study:
     joins: tuple[Step, ...]
     fits: tuple[Step, ...]
     comparisons: tuple[Step, ...]
+    table: Step
+    r_scripts: bool
 
 
 def read_study(path: Path) -> Study:
-    top = _split(
-        "the study file", _load(path), {"title": str, "about": str, "data": dict, "fit": Any, "compare": Any}
-    ).own
+    tables = {"data": dict, "fit": Any, "compare": Any, "table": dict}
+    top = _split("the study file", _load(path), {"title": str, "about": str, "r_scripts": bool, **tables}).own
     if "data" not in top or not (top.get("fit") or top.get("compare")):
         raise OptionError("A study file needs a [data] table, and at least one [[fit]] or [[compare]].")
     data = _source("[data]", top["data"], path.parent, {**_PREPARATION, "join": Any})
@@ -74,8 +77,17 @@ def read_study(path: Path) -> Study:
     names = [step.name for step in fits + comparisons]
     if twice := [name for name in names if names.count(name) > 1]:
         raise OptionError(f"Two parts of the study are named {twice[0]!r}. Give each its own name.")
+    if not fits and ("table" in top or top.get("r_scripts")):
+        raise OptionError("[table] and r_scripts are for fits. Add a [[fit]], or leave them out.")
     return Study(
-        top.get("title", path.stem), top.get("about", ""), data, tuple(joins), tuple(fits), tuple(comparisons)
+        top.get("title", path.stem),
+        top.get("about", ""),
+        data,
+        tuple(joins),
+        tuple(fits),
+        tuple(comparisons),
+        _table(top.get("table", {})),
+        top.get("r_scripts", False),
     )
 
 
@@ -153,25 +165,36 @@ def _source(place: str, table: dict[str, Any], folder: Path, own: Mapping[str, A
 def _fit(place: str, table: dict[str, Any]) -> Step:
     with located(place):
         estimator = find_estimator(table.get("estimator", DEFAULT_ESTIMATOR))
-    own = {"name": str, "estimator": str, "keep": str, "bootstrap": bool | dict, "diagnostics": _Texts}
+    own = {
+        "name": str,
+        "estimator": str,
+        "keep": str,
+        "bootstrap": bool | dict,
+        "diagnostics": Sequence[str | dict],
+    }
     step = _split(place, table, own, estimator.load(), ("data", "panel"))
     bootstrap = table.get("bootstrap", False)
     bootstrap = {} if bootstrap is True else bootstrap
     if bootstrap is not False:
         _split(f"the bootstrap of {place}", bootstrap, {"variant": str | int}, pp.wild_bootstrap, ("fit",))
-    diagnostics = [name.casefold() for name in table.get("diagnostics", [])]
     with located(place):
         if bootstrap is not False:
             check_bootstrap(estimator, table["formula"], bootstrap)
-        for name in diagnostics:
-            if name not in estimator.diagnostics:
-                hint = did_you_mean(name, estimator.diagnostics)
-                raise OptionError(f"{estimator.name} has no diagnostic {name!r}. {hint}")
-    follow_ups: dict[str, Callable[[Any], Any]] = {name: methodcaller(name) for name in diagnostics}
+        follow_ups = read_follow_ups(estimator, table.get("diagnostics", []))
     if bootstrap is not False:
-        follow_ups = {"bootstrap": partial(pp.wild_bootstrap, **bootstrap), **follow_ups}
+        call = partial(pp.wild_bootstrap, **bootstrap)
+        follow_ups = {"bootstrap": FollowUp("Wild cluster bootstrap", call), **follow_ups}
     step.own.setdefault("name", f"Fit {place.split()[-1]}")
     step.own.update(estimator=estimator, follow_ups=follow_ups)
+    return step
+
+
+def _table(table: dict[str, Any]) -> Step:
+    step = _split("[table]", table, {"formats": _Texts}, pp.table, ("fits", "bootstraps"))
+    with located(step.place):
+        step.own["formats"] = [
+            check_choice("formats", each, TABLE_FORMATS) for each in table.get("formats", [])
+        ]
     return step
 
 
@@ -205,7 +228,8 @@ def _comparison(place: str, table: dict[str, Any]) -> Step:
                     f"explain names {name!r}, which is not in models. {did_you_mean(name, models)}"
                 )
     step.own["follow_ups"] = {
-        f"explanation of {name}": methodcaller("explain", name) for name in table.get("explain", [])
+        f"explanation of {name}": FollowUp(f"Explanation of {name}", methodcaller("explain", name))
+        for name in table.get("explain", [])
     }
     step.own.setdefault("name", f"Comparison {place.split()[-1]}")
     return step.with_options(split=splits, **({"models": table["models"]} if "models" in table else {}))

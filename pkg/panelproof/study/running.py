@@ -1,8 +1,10 @@
 """Preparing a study against its data, and running it."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,16 +18,21 @@ from panelproof.errors import (
     OptionError,
     PanelproofError,
     PanelproofWarning,
+    UnsupportedError,
     counted,
     did_you_mean,
+    warn,
 )
 from panelproof.formula.binding import bind
 from panelproof.formula.parser import parse
 from panelproof.formula.spec import Spec, Terms
 from panelproof.preparing import Prepared, prepare
 from panelproof.progress import progress_bar
+from panelproof.results.estimates import Estimates
 from panelproof.study.findings import ComparisonPart, Findings, FitPart, Part
+from panelproof.study.main_table import check_table, make_table
 from panelproof.study.options import located
+from panelproof.study.output import script_files
 from panelproof.study.plan import Step, Study
 
 
@@ -80,16 +87,34 @@ def load_data(study: Study) -> Panel:
 def prepare_study(study: Study) -> tuple[Panel, Prepared[Findings]]:
     """Load the data and check every part. Nothing is computed until the second of these is called."""
     panel = load_data(study)
-    fits = [FitPart(step.name) for step in study.fits]
-    comparisons = [ComparisonPart(step.name) for step in study.comparisons]
+    fits: list[FitPart] = []
+    comparisons = [
+        ComparisonPart(step.name, str(at)) for at, step in enumerate(study.comparisons, len(study.fits) + 1)
+    ]
     jobs = []
-    for step, fit in zip(study.fits, fits, strict=True):
+
+    def run_fit(part: FitPart, call: Prepared[Any], step: Step) -> None:
+        for each in _fitted(part, call):
+            fits.append(each)
+            if each.result is not None:
+                _follow_up(each, step)
+                _raise_alarms(each)
+                if study.r_scripts:
+                    each.script_files = (
+                        _attempt(each, "R script", partial(_script, each.result, each.number)) or {}
+                    )
+
+    for at, step in enumerate(study.fits, 1):
+        fit = FitPart(step.name, str(at))
         options = dict(step.options)
         with located(step.place), _noting_warnings(fit):
             call = prepare(
                 step.own["estimator"].load(), options.pop("formula"), _kept(panel, step), **options
             )
-        jobs.append(partial(_run_fit, fit, call, step))
+        jobs.append(partial(run_fit, fit, call, step))
+    if study.fits:
+        with located(study.table.place):
+            check_table(study, panel)
     for step, comparison in zip(study.comparisons, comparisons, strict=True):
         with located(step.place), _noting_warnings(comparison):
             call = prepare(pp.compare, _kept(panel, step), **step.options)
@@ -101,7 +126,9 @@ def prepare_study(study: Study) -> tuple[Panel, Prepared[Findings]]:
                 # Letting go of a finished job frees its prepared data.
                 jobs.pop(0)()
                 bar.update()
-        return Findings(study.title, study.about, panel, fits, comparisons)
+        return Findings(
+            study.title, study.about, panel, fits, comparisons, make_table(study.table.options, fits)
+        )
 
     return panel, run
 
@@ -135,17 +162,37 @@ def _attempt(part: Part, what: str, call: Callable[[], Any]) -> Any:
 
 def _follow_up(part: Part, step: Step) -> None:
     for what, follow_up in step.own["follow_ups"].items():
-        if (found := _attempt(part, what, partial(follow_up, part.result))) is not None:
-            part.follow_ups[what] = found
+        if (found := _attempt(part, what, partial(follow_up.call, part.result))) is not None:
+            part.follow_ups[what], part.titles[what] = found, follow_up.title
 
 
-def _run_fit(part: Part, call: Prepared[Any], step: Step) -> None:
-    part.result = _attempt(part, "fit", call)
-    if part.result is not None:
-        failed = [caution.text for caution in part.result.cautions if caution.is_failure]
-        # A disagreement is both a caution and a warning, and is listed once.
-        part.alarms = failed or part.alarms
-        _follow_up(part, step)
+def _fitted(part: FitPart, call: Prepared[Any]) -> list[FitPart]:
+    """A part for each fit, where the call gives a mapping of names to several."""
+    result = _attempt(part, "fit", call)
+    if not isinstance(result, Mapping):
+        return [replace(part, result=result)]
+    # A warning that is one fit's caution is not said of the others.
+    cautions = {caution.text for fit in result.values() for caution in fit.cautions}
+    part.warnings, part.alarms = [text for text in part.warnings if text not in cautions], []
+    return [
+        replace(deepcopy(part), number=f"{part.number}.{at}", member=str(name), result=fit)
+        for at, (name, fit) in enumerate(result.items(), 1)
+    ]
+
+
+def _raise_alarms(part: FitPart) -> None:
+    results = [each for each in (part.result, *part.follow_ups.values()) if isinstance(each, Estimates)]
+    failed = [caution.text for result in results for caution in result.cautions if caution.is_failure]
+    # A disagreement is both a caution and a warning, and is listed once.
+    part.alarms = list(dict.fromkeys(failed)) or part.alarms
+
+
+def _script(result: Estimates, number: str) -> dict[str, bytes]:
+    try:
+        return script_files(result, number)
+    except UnsupportedError as error:
+        warn(str(error))
+        return {}
 
 
 def _run_comparison(part: Part, call: Prepared[Any], step: Step) -> None:
