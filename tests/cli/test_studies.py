@@ -257,7 +257,7 @@ def test_a_fit_that_did_not_converge_exits_with_3_and_says_so_everywhere(command
     fit, wald = (pd.read_csv(f"study-results/tables/1-fit_1-{what}.csv") for what in ("fit", "wald"))
     assert fit["cautions"].str.startswith("It did not converge.").all()
     assert list(fit["cautions"].str.contains("On 'z'.")) == [False, True]
-    assert list(wald["cautions"]) == ["It did not converge."]
+    assert wald["cautions"].item().startswith("It did not converge. On 'z'.")
     assert command("fit", "data.csv", "y ~ z", "--unit", "id", "--time", "year").status == 3
 
 

@@ -113,3 +113,12 @@ def test_a_new_estimator_gives_several_fits_and_follow_ups_with_arguments(run, m
     assert pd.read_csv(path, index_col="term").loc["x", "estimate"] == pytest.approx(expected)
     path.write_text("mine")
     assert "has been edited" in run(study, "--check").err
+
+
+@pytest.mark.parametrize("hypothesis", ["regionNorth America = x", "region*", "*America", "1e-3 * x = 2"])
+def test_the_spelling_check_admits_levels_patterns_and_numbers(run, hypothesis):
+    data = simulate()
+    data.assign(region=["North America" if z > 0 else "Asia" for z in data["z"]]).to_csv(
+        "data.csv", index=False
+    )
+    assert run(fits("y ~ x + region") + f'[table]\ntests = {{ T = "{hypothesis}" }}').status == 0

@@ -51,16 +51,20 @@ def check_table(study: Study, panel: Panel) -> None:
 def _check_spelling(study: Study, panel: Panel) -> None:
     """Coefficients have no names yet, but a word of one comes from a formula, a column's name or its levels."""
     formulas = " ".join(step.options["formula"] for step in study.fits)
-    columns = [name for name in panel.data.columns if name in formulas or name == panel.time]
+    columns = [name for name in panel.data.columns if name == panel.time or _has_word(formulas, name)]
     coded = panel.data[columns].select_dtypes(exclude="number")
     for key, text in _term_texts(study.table.options):
         for word in re.findall(r"(?<![\w.\\])[^\W\d]\w*", text):
-            if word in f"{formulas} Intercept" or any(name in word for name in columns):
+            if word in f"{formulas} Intercept" or word.startswith(tuple(columns)):
                 continue
             if not any(word in str(level) for _, values in coded.items() for level in pd.unique(values)):
                 raise OptionError(
                     f"{key} names {word!r}, which no formula has. {did_you_mean(word, columns)}"
                 )
+
+
+def _has_word(text: str, word: str) -> bool:
+    return bool(re.search(rf"(?<!\w){re.escape(word)}(?!\w)", text))
 
 
 def _term_texts(options: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
