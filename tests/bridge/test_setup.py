@@ -73,6 +73,11 @@ def test_an_interrupted_install_is_finished_by_two_processes_in_a_path_with_spac
     assert sum("Downloading" in text for text in said) == 1
     assert run(sys.executable, "-c", FIT.format("feols", ""), **variables).stdout.startswith("verified")
 
+    need = "from panelproof.engines.r import client; client.call('need_package', {'package': 'alpaca'})"
+    first, second = (run(sys.executable, "-c", need, **variables) for _ in range(2))
+    assert (first.returncode, second.returncode) == (0, 0), first.stderr
+    assert "Adding alpaca" in first.stderr and not second.stderr
+
     def add(name, files):
         repository = make_repository(tmp_path / "repository", name, files)
         return run(*COMMAND, "setup", "--r-package", name, "--repo", repository, **variables)
@@ -85,7 +90,7 @@ def test_an_interrupted_install_is_finished_by_two_processes_in_a_path_with_spac
 
     assert add("plain", {"NAMESPACE": "export(answer)", "R/a.R": "answer <- function() 41"}).returncode == 0
     assert answer("plain") == "41"
-    assert not (private.folder / "compilers").exists()
+    assert not private.addition_marker("compilers").exists()
     broken = add("broken", {"NAMESPACE": "", "R/a.R": "answer <- function( 1"})
     assert broken.returncode == 1
     assert "was not installed" in broken.stderr
@@ -98,6 +103,7 @@ def test_an_interrupted_install_is_finished_by_two_processes_in_a_path_with_spac
     assert built.returncode == 0, built.stderr
     assert "Installing compilers" in built.stderr
     assert answer("compiled") == "42"
+    assert not run(sys.executable, "-c", need, **variables).stderr
     private.prefix().parent.unlink()
 
 

@@ -23,8 +23,8 @@ from threadpoolctl import threadpool_limits
 from panelproof import errors
 from panelproof.engines.r import worker
 from panelproof.engines.r.location import WITHOUT_R, Launch, scratch_root
-from panelproof.engines.r.provision import ensure_r
-from panelproof.engines.r.requirements import R_CODE, requirements
+from panelproof.engines.r.provision import add_suggested, ensure_r
+from panelproof.engines.r.requirements import R_CODE, minimum_versions
 from panelproof.errors import RError, RUnavailableError
 from panelproof.extras import install_line
 
@@ -178,6 +178,8 @@ def call(function: str, arguments: dict[str, Any], translate: Callable[[str], st
             if died:
                 raise died from None
             raise
+        if running.launch.private and add_suggested(reply["missing_package"] or ()):
+            return call(function, arguments, translate)
     for message in dict.fromkeys(reply["warnings"]):
         errors.warn(f"R warns: {translate(message)}")
     if reply["missing_package"]:
@@ -189,7 +191,7 @@ def call(function: str, arguments: dict[str, Any], translate: Callable[[str], st
 
 
 def _missing_package(name: str, launch: Launch) -> RUnavailableError:
-    minimum = dict(requirements("Imports")).get(name)
+    minimum = minimum_versions().get(name)
     remedy = (
         "Run `panelproof setup --force` to install this R again."
         if launch.private

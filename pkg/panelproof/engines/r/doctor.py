@@ -26,7 +26,11 @@ def examine_r() -> Examination:
                 home, {}, ["R is not installed yet. Run `panelproof setup`, or let the first fit do it."]
             )
         home = str(own.r_home) if own else home
-        packages = [each.name for each in needed + requirements("Suggests") if each.name != "R"]
+        packages = [
+            each.name
+            for each in needed + requirements("Suggests") + requirements("Enhances")
+            if each.name != "R"
+        ]
         versions = read_versions(client.call("installed_versions", {"packages": packages}))
     except RError as error:
         return Examination(home, {}, [str(error).replace("panelproof doctor", "panelproof setup --force")])

@@ -15,6 +15,7 @@ import threading
 import urllib.error
 import urllib.parse
 import urllib.request
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -57,16 +58,22 @@ def _check_reachable(url: str) -> None:
             ) from None
 
 
-async def _install(private: PrivateR, compilers: bool) -> None:
+async def _install(private: PrivateR, additions: Collection[str]) -> None:
+    """Install R with these additions, and keep the earlier ones."""
     import rattler
 
     name = os.environ.get("PANELPROOF_CONDA_CHANNEL", "conda-forge")
     _check_reachable(rattler.Channel(name).base_url)
     prefix = private.prefix()
     installed = [rattler.PrefixRecord.from_path(path) for path in prefix.glob("conda-meta/*.json")]
+
+    def is_wanted(addition: str) -> bool:
+        return addition in additions or private.addition_marker(addition).exists()
+
+    compilers = is_wanted("compilers")
     records = await rattler.solve(
         [name],
-        conda_specs(),
+        [*conda_specs(), *(each.conda_spec for each in requirements("Suggests") if is_wanted(each.name))],
         gateway=rattler.Gateway(cache_dir=private.cache / "index"),
         virtual_packages=rattler.VirtualPackage.detect(),
         pinned_packages=installed,
@@ -80,12 +87,11 @@ async def _install(private: PrivateR, compilers: bool) -> None:
     )
 
 
-def _try_out(private: PrivateR) -> None:
+def _try_out(private: PrivateR, packages: Sequence[str]) -> None:
     launch = private.launch()
     code = (
         "import sys, rpy2.rinterface as r; r.initr(); [r.baseenv['loadNamespace'](p) for p in sys.argv[1:]]"
     )
-    packages = [requirement.name for requirement in requirements("Imports")]
     trial = subprocess.run(
         [launch.python, "-I", "-c", code, *packages],
         env=launch.environment | {"TMPDIR": str(private.prefix())},
@@ -97,7 +103,7 @@ def _try_out(private: PrivateR) -> None:
         raise RuntimeError(f"the new R does not start: {trial.stderr[-1500:]}")
 
 
-def _provide(private: PrivateR, compilers: bool) -> None:
+def _provide(private: PrivateR, additions: Sequence[str]) -> None:
     private.folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(private.folder / "lock")
     try:
@@ -108,13 +114,14 @@ def _provide(private: PrivateR, compilers: bool) -> None:
     if not private.is_ready():
         # Whatever an interrupted run left may be half written. Its downloads are kept.
         shutil.rmtree(private.folder / "env", ignore_errors=True)
-        (private.folder / "compilers").unlink(missing_ok=True)
-        asyncio.run(_install(private, compilers=False))
-        _try_out(private)
+        asyncio.run(_install(private, ()))
+        _try_out(private, [requirement.name for requirement in requirements("Imports")])
         write_text(private.ready_marker, str(private.prefix()))
-    if compilers and not (private.folder / "compilers").exists():
-        asyncio.run(_install(private, compilers=True))
-        write_text(private.folder / "compilers", "")
+    if absent := [name for name in additions if not private.addition_marker(name).exists()]:
+        asyncio.run(_install(private, absent))
+        _try_out(private, [name for name in absent if name != "compilers"])
+        for name in absent:
+            write_text(private.addition_marker(name), "")
 
 
 def _exit_with_parent() -> None:
@@ -125,7 +132,7 @@ def _exit_with_parent() -> None:
 if __name__ == "__main__":
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     try:
-        _provide(PrivateR(Path(sys.argv[1]), Path(sys.argv[2])), compilers="compilers" in sys.argv[3:])
+        _provide(PrivateR(Path(sys.argv[1]), Path(sys.argv[2])), sys.argv[3:])
     except Exception as failure:
         _tell(error=str(failure))
     os._exit(0)

@@ -62,6 +62,10 @@ class PrivateR:
     def ready_marker(self) -> Path:
         return self.folder / "ready"
 
+    def addition_marker(self, name: str) -> Path:
+        """It exists once "compilers", or the package of that name, has been added whole."""
+        return self.folder / "env" / f".added-{name}"
+
     def is_ready(self) -> bool:
         """R's files exist long before it works, so only the marker counts. R cannot be moved from its prefix."""
         return self.ready_marker.is_file() and self.ready_marker.read_text(encoding="utf-8") == str(

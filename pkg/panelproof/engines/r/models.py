@@ -12,7 +12,7 @@ import joblib
 import numpy as np
 
 from panelproof.engines.r import client
-from panelproof.engines.r.requirements import requirements
+from panelproof.engines.r.requirements import minimum_versions
 from panelproof.formula.model import (
     MAX_CELLS,
     MAX_COLUMNS,
@@ -25,7 +25,7 @@ from panelproof.formula.model import (
 
 _GENERATED_NAME = re.compile(r"v(\d{4,})_(?:l(\d+)_)?")
 _THREADS = joblib.cpu_count()
-_MINIMUM_VERSIONS = {name: minimum for name, minimum in requirements("Imports") if minimum}
+_MINIMUM_VERSIONS = minimum_versions()
 
 
 def call_on(model: BoundModel, function: str, **arguments: Any) -> Any:

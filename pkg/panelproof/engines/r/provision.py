@@ -34,6 +34,20 @@ def ensure_r() -> Launch:
     return private.launch()
 
 
+def add_suggested(names: Sequence[str]) -> bool:
+    """Add to the private R those of DESCRIPTION's Suggests that it lacks. False if there were none."""
+    if not names:
+        return False
+    private, suggested = PrivateR.locate(), [requirement.name for requirement in requirements("Suggests")]
+    absent = [name for name in names if name in suggested and not private.addition_marker(name).exists()]
+    if absent:
+        _say(f"Adding {', '.join(absent)} to R, from conda-forge. This is done once.")
+        _run_installer(
+            private, lambda: all(private.addition_marker(name).exists() for name in absent), *absent
+        )
+    return bool(absent)
+
+
 def add_r_package(name: str, repositories: Sequence[str]) -> None:
     """Build a source package, and those that it needs, into the private R."""
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9.]*", name):
@@ -67,7 +81,7 @@ def add_r_package(name: str, repositories: Sequence[str]) -> None:
             return process.returncode
 
     plan = run("plan")
-    has_compilers = (private.folder / "compilers").exists
+    has_compilers = private.addition_marker("compilers").exists
     if plan == _NEEDS_COMPILERS and not has_compilers():
         _say(f"{name} has compiled code. Installing compilers from conda-forge into {private.folder}.")
         _run_installer(private, has_compilers, "compilers")

@@ -16,6 +16,10 @@ class Requirement(NamedTuple):
     name: str
     minimum: str | None = None
 
+    @property
+    def conda_spec(self) -> str:
+        return f"r-{self.name.lower()}" + (f">={self.minimum}" if self.minimum else "")
+
     def allows(self, version: str) -> bool:
         return self.minimum is None or _numbers(version) >= _numbers(self.minimum)
 
@@ -25,14 +29,15 @@ def _numbers(version: str) -> list[int]:
 
 
 def requirements(field: str) -> list[Requirement]:
-    """The entries of "Depends", "Imports" or "Suggests"."""
+    """The entries of "Depends", "Imports", "Suggests" or "Enhances"."""
     listed = HeaderParser().parsestr((_ROOT / "DESCRIPTION").read_text(encoding="utf-8"))[field]
     entries = re.findall(r"([\w.]+)\s*(?:\(>=\s*([\d.-]+)\))?", listed)
     return [Requirement(name, minimum or None) for name, minimum in entries]
 
 
 def conda_specs() -> list[str]:
-    imports = [
-        f"r-{name.lower()}" + (f">={minimum}" if minimum else "") for name, minimum in requirements("Imports")
-    ]
-    return [f"r-base={R_SERIES}", "rpy2>=3.6", *imports]
+    return [f"r-base={R_SERIES}", "rpy2>=3.6", *(each.conda_spec for each in requirements("Imports"))]
+
+
+def minimum_versions() -> dict[str, str]:
+    return {name: minimum for name, minimum in requirements("Imports") + requirements("Suggests") if minimum}
