@@ -131,6 +131,9 @@ def build_parser() -> argparse.ArgumentParser:
         "--r-package fwildclusterboot --repo URL",
     )
     setup.add_argument(
+        "--all", action="store_true", help="also add the R packages that would come on first use"
+    )
+    setup.add_argument(
         "--force", action="store_true", help="install R again, without the packages added to it"
     )
     setup.add_argument(

@@ -7,7 +7,8 @@ from importlib.metadata import version
 from panelproof import __version__, extras
 from panelproof.cli.main import ERROR, Reply
 from panelproof.engines.r.location import PrivateR, own_r
-from panelproof.engines.r.provision import add_r_package, ensure_r
+from panelproof.engines.r.provision import add_r_package, add_suggested, ensure_r
+from panelproof.engines.r.requirements import requirements
 from panelproof.errors import OptionError
 
 _LIBRARIES = ("numpy", "scipy", "pandas", "numba", "scikit-learn", "py-rattler")
@@ -21,6 +22,8 @@ def setup(arguments: Namespace) -> Reply:
     if arguments.force and not own_r():
         PrivateR.locate().ready_marker.unlink(missing_ok=True)
     launch = ensure_r()
+    if arguments.all and launch.private:
+        add_suggested([requirement.name for requirement in requirements("Suggests")])
     text = (
         f"R is ready at {launch.r_home}." if launch.private else f"PANELPROOF_R_HOME selects {launch.r_home}."
     )
