@@ -105,12 +105,14 @@ def _panel(result: Any) -> tuple[Regression, Recipe]:
             raise unsupported("a bandwidth that is not a whole number")
         problem.calendar = (np.arange(len(data)), ranks(data.index.get_level_values(-1)))
         problem.lag = int(covariance._bw)
-    counts_effects = bool(covariance._extra_df)
-    counts = ("every level", "columns") if covariance._debiased else ("effects", "zero")
+    if covariance._debiased:
+        counted = "every level" if covariance._extra_df else "columns"
+    else:
+        counted = "effects" if covariance._extra_df else "zero"
     group_debias = problem.kind == "CR1" and covariance._group_debias
     return problem, Recipe(
         "linearmodels",
-        counted=counts[not counts_effects],
+        counted=counted,
         less=int(group_debias),
         groups="each" if group_debias else "none",
         test="residual" if covariance._debiased else "normal",

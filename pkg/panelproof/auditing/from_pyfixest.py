@@ -38,9 +38,11 @@ def audit_result(result: Any, engine: Engine) -> Audit:
     poisson, terms, kind = name == "Fepois", list(result._coefnames), _KINDS[result._vcov_type_detail]
     if not terms:
         raise unsupported("a model without coefficients")
-    tolerance = _POISSON if poisson else _DEMEANED if result._n_fe > 1 else EXACT
+    tolerance = _DEMEANED if result._n_fe > 1 else EXACT
     values = (result.coef(), result.se(), result.pvalue())
-    claim = claim_of(f"pyfixest {result._method}", terms, values, result._N, tolerance)
+    claim = claim_of(
+        f"pyfixest {result._method}", terms, values, result._N, _POISSON if poisson else tolerance
+    )
     rows = result._data
     effects = pd.DataFrame(result._fe).items() if result._has_fixef else ()
     # pyfixest keeps its regressors only net of the fixed effects, which leaves the model the same.
@@ -64,13 +66,10 @@ def audit_result(result: Any, engine: Engine) -> Audit:
             raise unsupported("a two-way CRV3 covariance")
     if kind in ("NW", "DK"):
         periods = ranks(rows[result._time_id])
-        units = (
-            np.arange(len(rows))
-            if kind == "DK"
-            else ranks(rows[result._panel_id])
-            if result._panel_id
-            else 0 * periods
-        )
+        if kind == "DK":
+            units = np.arange(len(rows))
+        else:
+            units = ranks(rows[result._panel_id]) if result._panel_id else 0 * periods
         problem.calendar, problem.lag, problem.by_rows = (units, periods), result._lag, kind == "NW"
     recipe = _recipe(result._ssc_dict, kind, poisson)
     if (
@@ -95,9 +94,8 @@ def _recipe(ssc: dict[str, Any], kind: str, poisson: bool) -> Recipe:
     if absent := sorted({"k_fixef", "k_adj", "G_adj", "G_df"} - ssc.keys()):
         raise unsupported_version("pyfixest", f"setting {absent[0]}")
     count, is_grouped = _COUNTS[ssc["k_fixef"]], kind in ("CR1", "CR3", "NW", "DK")
-    recipe = Recipe(
-        "pyfixest", test="normal" if poisson else "clusters" if is_grouped else "residual", residual=count
-    )
+    t_test = "clusters" if is_grouped else "residual"
+    recipe = Recipe("pyfixest", test="normal" if poisson else t_test, residual=count)
     # Its plain iid variance divides by n - 1.
     is_plain_iid = kind == "iid" and not poisson
     if ssc["k_adj"]:

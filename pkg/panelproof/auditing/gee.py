@@ -77,7 +77,8 @@ def audit_gee(result: Any, engine: Engine) -> Audit:
         steps.append(
             Step("t against z", f"p-values come from z, not t({first.df:,.0f})", numbers._replace(df=np.inf))
         )
-    faults = [f"A step of the refit {whitened.verification}."] * (whitened.verification.status == "failed")
+    has_failed = whitened.verification.status == "failed"
+    faults = [f"A step of the refit {whitened.verification}."] if has_failed else []
     notes = [] if result.converged else ["statsmodels reports that it did not converge."]
     return conclude(claim, fit, steps, "statsmodels", notes=notes, faults=faults)
 

@@ -19,6 +19,7 @@ from panelproof.estimators.linear.in_python.covariance import count_parameters
 from panelproof.estimators.linear.records import CovarianceRequest
 from panelproof.formula.binding import bind
 from panelproof.formula.model import INTERCEPT, BoundModel, Grouping
+from panelproof.results.families import POISSON, family_named
 
 _POWERS = {"none": 0, "min": 1, "each": 1, "jackknife": -1}  # of G/(G-1)
 
@@ -42,11 +43,10 @@ class Refit:
 
     def __init__(self, fit: LinearFit, terms: Sequence[str], centred: bool = False) -> None:
         self.fit, self.terms, self.centred = fit, list(terms), centred and bool(fit.model.fixed_effects)
-        self.kind, self.poisson = fit.request.kind, fit.family == "poisson"
+        self.kind, self.poisson = fit.request.kind, family_named(fit.family) is POISSON
         self.start = recipe_of(fit.request.ssc, self.kind, self.poisson)  # the refit's own
-        self.mixing: np.ndarray | None = (
-            None  # the terms as combinations of the fit's, where they are not its own
-        )
+        # The terms as combinations of the fit's, where they are not its own.
+        self.mixing: np.ndarray | None = None
         self._samples: dict[str, Sample] = {}
         self._pieces: dict[str, list[np.ndarray]] = {}
         self.fits = [fit]
@@ -68,7 +68,9 @@ class Refit:
         if not model.clusters:
             return [len(np.unique(sample.select(self.periods)))] if self.kind in ("DK", "NW") else []
         ways = [sample.groups(grouping) for grouping in model.clusters]
-        return [way.n for way in ways] + [combine([way.codes for way in ways]).n] * (len(ways) == 2)
+        if len(ways) == 2:
+            ways.append(combine([way.codes for way in ways]))
+        return [way.n for way in ways]
 
     def count(self, rule: str, which: str, within_clusters: bool = True, left_out: Sequence[int] = ()) -> int:
         sample, model = self.sample(which), self.fit.model

@@ -75,7 +75,7 @@ def audit_mixed(result: Any, engine: Engine) -> Audit:
             Numbers(theirs.coef, theirs.by_hessian, np.inf, n),
         ),
     ]
-    notes = ["The fit is singular: a variance is zero, or a correlation is perfect."] * fit.singular
+    notes = ["The fit is singular: a variance is zero, or a correlation is perfect."] if fit.singular else []
     return conclude(claim, fit, steps[:1] if faults else steps, "statsmodels", notes=notes, faults=faults)
 
 

@@ -25,10 +25,8 @@ class Equations:
         self.clusters, self.sizes = codes[order], np.bincount(codes)
         self.starts = np.cumsum(self.sizes) - self.sizes
         self.positions = np.arange(n) - self.starts[self.clusters]
-        self.design, self.outcome = (
-            np.asarray(model.exog, dtype=float)[order],
-            np.asarray(model.endog, dtype=float)[order],
-        )
+        self.design = np.asarray(model.exog, dtype=float)[order]
+        self.outcome = np.asarray(model.endog, dtype=float)[order]
         self.offset = np.broadcast_to(model._offset_exposure, n)[order]
         self.times = np.concatenate(model.time_li)[:, 0].astype(float)
         weights = np.ones(n) if model.weights is None else np.asarray(model.weights, dtype=float)
@@ -47,12 +45,9 @@ class Equations:
             "ar1": ("it uses neighbouring rows alone" if self.on_grid else "it regresses pairs of residuals")
             + ", and counts distance by rows and not by the calendar",
         }[self.corstr]
-        misread = self.corstr != "ar1" and not np.array_equal(self.cluster_weights, self.weights[self.starts])
-        return (
-            text
-            + ", and weights the i-th cluster by the i-th row's weight, so that it depends on row order"
-            * misread
-        )
+        if self.corstr != "ar1" and not np.array_equal(self.cluster_weights, self.weights[self.starts]):
+            text += ", and weights the i-th cluster by the i-th row's weight, so that it depends on row order"
+        return text
 
     def solve(self, coef: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
         """The correlations, the scale, and the whitened working outcome and regressors."""
@@ -78,7 +73,7 @@ class Equations:
 
     def _scale(self, residuals: np.ndarray) -> float:
         declared, n = self.model.scaletype, len(residuals)
-        if isinstance(declared, float) or (declared is None and self.family in ("binomial", "poisson")):
+        if isinstance(declared, float) or (declared is None and not family_named(self.family).dispersion):
             return declared or 1.0
         return float(np.average(residuals**2, weights=self.weights) * n / (n - self.model.ddof_scale))
 
@@ -89,20 +84,11 @@ class Equations:
 
     def _exchangeable(self, residuals: np.ndarray, _: np.ndarray) -> tuple[np.ndarray, Callable]:
         totals, squares = (np.add.reduceat(values, self.starts) for values in (residuals, residuals**2))
-        weights, pairs, n, ddof = (
-            self.cluster_weights,
-            self.sizes * (self.sizes - 1) / 2,
-            len(residuals),
-            self.model.ddof_scale,
-        )
+        weights, n, ddof = self.cluster_weights, len(residuals), self.model.ddof_scale
+        pairs = self.sizes * (self.sizes - 1) / 2
         scale = weights @ squares / (weights @ self.sizes * (n - ddof) / n)
-        alpha = (
-            weights
-            @ (totals**2 - squares)
-            / 2
-            / scale
-            / (weights @ pairs * (pairs.sum() - ddof) / pairs.sum())
-        )
+        n_pairs = weights @ pairs * (pairs.sum() - ddof) / pairs.sum()
+        alpha = weights @ (totals**2 - squares) / 2 / scale / n_pairs
 
         def whiten(columns: np.ndarray) -> np.ndarray:
             with np.errstate(invalid="ignore"):

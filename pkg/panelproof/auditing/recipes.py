@@ -38,9 +38,8 @@ class Recipe(NamedTuple):
     groups: str = "none"  # of GROUP_FACTORS
     test: str = "normal"  # "clusters": t(G-1); "residual": t(n-K); "normal": z; "satterthwaite"
     residual: str = "rank"  # of COUNTS: what K is in t(n-K)
-    left_out: tuple[
-        int, ...
-    ] = ()  # the positions of fixed effects that K omits, although its rule counts them
+    # The positions of fixed effects that K omits, although its rule counts them.
+    left_out: tuple[int, ...] = ()
 
 
 def recipe_of(

@@ -61,11 +61,8 @@ def audit_regression(claim: Claim, problem: Regression, recipe: Recipe, engine: 
         faults.append(f"The source dropped {listing(kept)} as collinear, which it is not: rescale it there.")
     if lost := [name for name, term in zip(claim.terms, terms, strict=True) if term in fit.collinear]:
         if fit.model.fixed_effects or problem.endogenous:
-            faults += (
-                []
-                if refit.centred and INTERCEPT not in terms
-                else [f"{listing(lost)} is collinear, so it has no estimate."]
-            )
+            if not refit.centred or INTERCEPT in terms:
+                faults.append(f"{listing(lost)} is collinear, so it has no estimate.")
         else:
             refit.mixing = _minimum_norm(refit, problem)
             notes.append(

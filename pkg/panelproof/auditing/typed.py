@@ -13,10 +13,11 @@ from panelproof.auditing.claims import EXACT, Claim, Numbers, Step
 from panelproof.auditing.linear import Refit
 from panelproof.auditing.recipes import Recipe, published_recipes
 from panelproof.auditing.verdict import Audit, conclude
-from panelproof.errors import OptionError, PanelproofError, check_choice, did_you_mean, listing
+from panelproof.errors import OptionError, PanelproofError, check_choice, did_you_mean, listing, whole
 from panelproof.estimators.linear.fit import LinearFit
 from panelproof.formula.model import INTERCEPT
 from panelproof.formula.syntax import quote_name
+from panelproof.results.families import family_named
 from panelproof.results.fit import Fit
 
 Typed: TypeAlias = Mapping[str, Any] | pd.Series
@@ -42,8 +43,8 @@ def audit_typed(
         own = (each.reindex(terms).to_numpy() for each in (fit.coef, fit.se**2, fit.df))
         step = Step("the refit", fit.covariance, Numbers(*own, fit.nobs))  # type: ignore[call-arg]
         return conclude(claim, fit, [step], "", notes=notes, faults=faults)
-    recipes = published_recipes(fit.request.kind, fit.family == "poisson")
     refit = Refit(fit, terms, centred=INTERCEPT in terms)
+    recipes = published_recipes(refit.kind, refit.poisson)
     if convention is not None:
         recipes = {convention: recipes[check_choice("convention", convention, recipes)]}
     matching = [recipe for recipe in recipes.values() if claim.holds(refit.numbers(recipe))]
@@ -101,8 +102,7 @@ def _precision(claim: Claim) -> str:
 
 
 def _read_claim(given: Sequence[Typed | None], nobs: int | None, decimals: int | None) -> Claim:
-    if decimals is not None and not (isinstance(decimals, int) and 0 <= decimals <= 20):
-        raise OptionError(f"decimals={decimals!r} must be a whole number from 0 to 20.")
+    decimals = None if decimals is None else whole("decimals", decimals, 0, 20)
     if nobs is not None and not (isinstance(nobs, numbers.Real) and nobs == round(nobs) and nobs > 0):
         raise OptionError(f"nobs={nobs!r} must be a whole number above zero.")
     tables: dict[str, dict[str, Any]] = {}
@@ -156,7 +156,8 @@ def _find_term(name: str, fit: Fit) -> str:
         if spelling in known or spelling.replace(" ", "") in squeezed:
             return spelling if spelling in known else squeezed[spelling.replace(" ", "")]
     if name.lower() in _CONSTANTS:
-        has_mean_effect = fit.model.fixed_effects and fit.family == "gaussian" and not fit.model.endogenous
+        is_linear = family_named(fit.family).is_normal
+        has_mean_effect = fit.model.fixed_effects and is_linear and not fit.model.endogenous
         if INTERCEPT in known or (has_mean_effect and fit.request.kind[-1] not in "23"):  # type: ignore[attr-defined]
             return INTERCEPT
         raise OptionError(f"This model has no constant that {name!r} could be checked against. Leave it out.")

@@ -79,12 +79,14 @@ def conclude(
     first, last = steps[0].numbers, steps[-1].numbers
     if fit.verification.status == "failed":
         faults = [*faults, f"The refit cannot be trusted. Its verification {fit.verification}."]
-    status = "differs" if faults or not claim.holds(last) else "match" if len(steps) == 1 else "explained"
     refit = f"the refit in {ENGINE_NAMES[fit.engine]}"
     changes = " ".join(f"{step.reason[0].upper()}{step.reason[1:]}: {step.detail}." for step in steps[1:])
-    if status == "match":
+    holds = not faults and claim.holds(last)
+    if holds and len(steps) == 1:
+        status = "match"
         text = [f"The {counted(len(claim.terms), 'estimate')} and their {_checked(claim)} match {refit}."]
-    elif status == "explained":
+    elif holds:
+        status = "explained"
         text = [
             f"The numbers differ from {refit}, and the convention of {convention} accounts for the whole gap.",
             _largest_gaps(claim, first),
@@ -92,6 +94,7 @@ def conclude(
             "With that, every number is reproduced.",
         ]
     else:
+        status = "differs"
         tried = f", even under the convention of {convention}" if len(steps) > 1 else ""
         text = [f"The numbers do not hold against {refit}{tried}.", *faults, _largest_gaps(claim, last)]
         if claim.misses(last)[0].any() and not faults:

@@ -48,7 +48,8 @@ class JoinReport:
             ("time", "left", self.left_only_times),
             ("time", "right", self.right_only_times),
         ):
-            lines += [f"{counted(len(alone), noun)} only on the {side}: {listing(alone)}."] * bool(alone)
+            if alone:
+                lines.append(f"{counted(len(alone), noun)} only on the {side}: {listing(alone)}.")
         return "\n".join(lines)
 
 
@@ -157,14 +158,7 @@ def _common_times(left: "Panel", right: "Panel") -> list[pd.Index]:
             f"The left panel has {named[0]} and the right {named[1]}. Aggregate one of them, then join."
         )
     frequency = known.pop() if known else "D"
-    common = [
-        times
-        if times.dtype.kind != "M" or frequency == "s"
-        else times.year
-        if frequency == "Y"
-        else times.to_period(frequency)
-        for times in read
-    ]
+    common = [_at_frequency(times, frequency) for times in read]
     common = [
         times.astype(np.int64) if times.dtype.kind in "fi" and (times % 1 == 0).all() else times
         for times in common
@@ -183,6 +177,12 @@ def _alike(times: list[pd.Index]) -> bool:
         return True
     first, second = (set(held.str.replace(r"\d+", "0", regex=True)) for held in times)
     return bool(first & second)
+
+
+def _at_frequency(times: pd.Index, frequency: str) -> pd.Index:
+    if times.dtype.kind != "M" or frequency == "s":
+        return times
+    return times.year if frequency == "Y" else times.to_period(frequency)
 
 
 def _frequency(panel: "Panel", times: pd.Index) -> str | None:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from panelproof.data.coding import Coded, encode
 from panelproof.data.frames import column
-from panelproof.data.timegrid import Step, TimeGrid, infer_grid
+from panelproof.data.timegrid import Step, TimeGrid, declared_order, infer_grid
 from panelproof.errors import DataError, counted, listing
 
 
@@ -43,11 +43,8 @@ def build_keys(frame: pd.DataFrame, unit: str, time: str, step: Step | TimeGrid)
         raise DataError("The data have no rows.")
     time_values = column(frame, time)
     units, times = _encode_complete(column(frame, unit)), _encode_complete(time_values)
-    if isinstance(step, TimeGrid):
-        grid = step
-    else:
-        order = list(time_values.cat.categories) if getattr(time_values.dtype, "ordered", False) else None
-        grid = infer_grid(times.labels, step, time, order)
+    order = declared_order(time_values)
+    grid = step if isinstance(step, TimeGrid) else infer_grid(times.labels, step, time, order)
     periods = grid.periods(times.labels)
     by_period = pd.Series(times.labels, index=periods, name=time).sort_index()
     keys = Keys(

@@ -74,6 +74,6 @@ def blank_codes(
 
 
 def blanked_note(counts: Mapping[str, int], reason: str) -> list[str]:
-    return [f"Blanked {counted(sum(counts.values()), 'value')} {reason}, in {listing(counts)}."] * bool(
-        counts
-    )
+    if not counts:
+        return []
+    return [f"Blanked {counted(sum(counts.values()), 'value')} {reason}, in {listing(counts)}."]

@@ -92,7 +92,7 @@ def add_dummies(panel: "Panel", columns: Names) -> "Panel":
             made[dummy] = np.where(codes < 0, np.nan, codes == code)
             labels[dummy] = f"{panel.labels.get(name, name)}: {level}"
         references += [f"{name} = {level}" for level in spelt[:1]]
-    notes = [f"Made dummies against {listing(references)}."] * bool(references)
+    notes = [f"Made dummies against {listing(references)}."] if references else []
     other = panel.with_data(pd.DataFrame(made, index=panel.data.index), *notes)
     other.labels |= labels
     return other
@@ -202,7 +202,7 @@ def _sparse(frame: pd.DataFrame, max_missing: float) -> list[str]:
 
 
 def _dropped(names: Sequence[str], reason: str) -> list[str]:
-    return [f"Dropped {counted(len(names), 'column')} {reason}: {listing(names)}."] * bool(names)
+    return [f"Dropped {counted(len(names), 'column')} {reason}: {listing(names)}."] if names else []
 
 
 def _keep_rows(panel: "Panel", keep: np.ndarray, reason: str) -> "Panel":

@@ -64,7 +64,7 @@ class SideBySide(Summarised):
 
     def summary(self) -> Summary:
         facts = {name: f"{fit.title}: {fit.formula}" for name, fit in self.fits.items()}
-        title = "Side by side" + ", exponentiated" * self.exponentiate
+        title = "Side by side, exponentiated" if self.exponentiate else "Side by side"
         return lay_out(title, self.table, facts, self.notes)
 
 
@@ -141,7 +141,9 @@ def _within(fit: Fit) -> list[str]:
 
 
 def _estimand(fit: Fit) -> str:
-    return WITHIN if _within(fit) else SPECIFIC if fit.model.random_effects else AVERAGED
+    if _within(fit):
+        return WITHIN
+    return SPECIFIC if fit.model.random_effects else AVERAGED
 
 
 def _scale(fit: Fit) -> str:
@@ -179,8 +181,7 @@ def _estimand_notes(fits: dict[str, Fit], about: pd.DataFrame) -> Iterator[str]:
             yield (
                 f"A subject-specific effect ({joined(given)}) compares a subject with itself, and a "
                 f"population-averaged one ({joined(others)}) compares the means of populations. {' '.join(reasons)}"
-                + f" Expect {'; '.join(sizes)}."
-                * bool(sizes)
+                + (f" Expect {'; '.join(sizes)}." if sizes else "")
             )
     if about["interval"].nunique() > 1:
         yield " ".join(_INTERVALS[kind] for kind in about["interval"].unique())
@@ -229,7 +230,7 @@ def _design_notes(fits: dict[str, Fit], about: pd.DataFrame, terms: list[str]) -
             for name, fit in fits.items()
             if fit.dropped
         ]
-        yield f"The models were fitted on different rows{': ' * bool(dropped)}{'; '.join(dropped)}."
+        yield f"The models were fitted on different rows{': ' if dropped else ''}{'; '.join(dropped)}."
 
 
 def _regressors(fit: Fit) -> list[str]:
@@ -242,5 +243,7 @@ def _regressors(fit: Fit) -> list[str]:
     as_dummies = {spelling.format(name) for name in dummies for spelling in _AS_FACTOR} | set(
         fit.effect_dummies
     )
-    has_periods = time in (*dummies, *(grouping.label for grouping in groupings))
-    return [label for label in labels if label not in as_dummies] + [f"{time} effects"] * has_periods
+    labels = [label for label in labels if label not in as_dummies]
+    if time in (*dummies, *(grouping.label for grouping in groupings)):
+        labels.append(f"{time} effects")
+    return labels

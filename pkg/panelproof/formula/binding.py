@@ -227,7 +227,9 @@ def _grouping(compiler: Compiler, term: Term, joint: str) -> Grouping:
 
 
 def _clusters(compiler: Compiler, cluster: Clusters) -> tuple[Grouping, ...]:
-    given = [] if cluster is None else [cluster] if isinstance(cluster, str) else cluster
+    if cluster is None:
+        return ()
+    given = [cluster] if isinstance(cluster, str) else cluster
     if not isinstance(given, list | tuple) or not all(isinstance(text, str) for text in given):
         raise OptionError("cluster= takes the name of a column, or a list of two names.")
     terms = dict.fromkeys(term for text in given for term in groupings(_option_node(compiler.frame, text)))

@@ -139,13 +139,12 @@ def _load(path: Path, options: Options, select: bool) -> tuple[Table, bytes | No
     except (PanelproofError, MemoryError, ImportError):
         raise
     except Exception as error:  # each library has errors of its own for a damaged file
-        remedy = (
-            "Check that it may be read, and is not open in another program."
-            if isinstance(error, PermissionError)
-            else "Give its encoding=, such as 'cp1252'."
-            if isinstance(error, UnicodeError) or "encoding" in str(error)
-            else "It may be damaged, locked by a password, or not in the format that its name says."
-        )
+        if isinstance(error, PermissionError):
+            remedy = "Check that it may be read, and is not open in another program."
+        elif isinstance(error, UnicodeError) or "encoding" in str(error):
+            remedy = "Give its encoding=, such as 'cp1252'."
+        else:
+            remedy = "It may be damaged, locked by a password, or not in the format that its name says."
         raise DataError(
             f"Cannot read {path.name}: {str(error).rstrip('.') or type(error).__name__}. {remedy}"
         ) from error

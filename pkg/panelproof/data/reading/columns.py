@@ -6,14 +6,13 @@ import numpy as np
 import pandas as pd
 
 from panelproof.data.calendar import are_dotted_months, read_dates
-from panelproof.data.coding import refuse_rounded_ids
+from panelproof.data.coding import EXACT, refuse_rounded_ids
 from panelproof.data.countries import mostly_two_letter_codes
 from panelproof.data.reading.numerals import NO_VALUE, Numerals, read_numbers
 from panelproof.data.reading.options import Options
 from panelproof.data.reading.table import Table, tidy_name
 from panelproof.errors import DataError, OptionError, listing
 
-_EXACT = 2**53  # past this, a float skips whole numbers
 _MOST_CATEGORIES = 100  # with more distinct values, a column is free text or ids
 
 
@@ -115,7 +114,7 @@ def _are_codes(column: Numerals) -> bool:
 
 
 def _exactly(values: np.ndarray, text: pd.Series) -> pd.Series:
-    if (np.abs(values) >= _EXACT).any() and text[~np.isnan(values)].str.fullmatch(r"-?\d{1,19}").all():
+    if (np.abs(values) >= EXACT).any() and text[~np.isnan(values)].str.fullmatch(r"-?\d{1,19}").all():
         whole = pd.to_numeric(text, dtype_backend="numpy_nullable")
         if whole.dtype == "Int64":
             return whole if whole.hasnans else whole.astype(np.int64)
@@ -126,7 +125,7 @@ def _whole_if_possible(values: pd.Series) -> pd.Series:
     if values.dtype != np.float64 or (values.iloc[:100] % 1 != 0).any():
         return values
     held = values.to_numpy()
-    return values.astype(np.int64) if ((held == np.round(held)) & (np.abs(held) < _EXACT)).all() else values
+    return values.astype(np.int64) if ((held == np.round(held)) & (np.abs(held) < EXACT)).all() else values
 
 
 def _truths_dates_or_text(text: pd.Series, is_time: bool) -> pd.Series:

@@ -163,7 +163,7 @@ def _parse(
         raise DataError(f"Row {number} opens a quotation mark that is never closed. Close or remove it.")
     frame = cells.to_pandas().set_axis(places)
     del cells
-    if not body.isascii() or any(pad in body for pad in b' "\0' + b"\t" * (sep != "\t")):
+    if not body.isascii() or any(pad in body for pad in b' "\0') or (sep != "\t" and b"\t" in body):
         for name in names:
             if (tidy := tables.tidy_text(held := frame[name])) is not held:
                 frame[name] = tidy

@@ -98,7 +98,7 @@ def spread(table: Table, layout: Layout, unit: str, time: str, options: Options)
     if layout.area_name:
         spelt = as_text(frame[layout.area_name]).groupby(area_codes).first()
         companion = "country_code" if "code" in layout.area_name.lower() else "country_name"
-        keys[companion + "_2" * (companion == unit)] = spelt.array.take(rows // len(times))
+        keys[f"{companion}_2" if companion == unit else companion] = spelt.array.take(rows // len(times))
     keys[time] = (times.astype(np.int64) if times.str.fullmatch(r"\d{4}").all() else times)[rows % len(times)]
     if taken := [name for name in chosen if name in keys]:
         raise DataError(f"The series name {taken[0]!r} is that of a key. Give it another with series=.")
@@ -132,9 +132,8 @@ def _name_series(frame: pd.DataFrame, layout: Layout) -> tuple[np.ndarray, list[
     first = np.unique(groups, return_index=True)[1]
     codes = codes.iloc[first]
     subject = next((name for form in _SUBJECTS for name in dimensions if re.fullmatch(form, name)), None)
-    naming = [subject] * bool(subject) + [
-        name for name in codes if name != subject and codes[name].nunique() > 1
-    ]
+    naming = [subject] if subject else []
+    naming += [name for name in codes if name != subject and codes[name].nunique() > 1]
     spelt = {name: as_text(frame[label or name].iloc[first]).fillna("") for name, label in dimensions.items()}
     told = {
         name: spelt[name].mask(codes[name].isin(_UNINFORMATIVE) & (name not in naming), "") for name in spelt

@@ -48,7 +48,9 @@ def _column(cells: tuple[Any, ...]) -> pd.Series:
     kinds = set(map(type, tidy)) - {type(None)}
     if kinds and kinds <= {datetime.date, datetime.datetime}:
         return pd.Series(pd.to_datetime(tidy).as_unit("us"))
-    return pd.Series(tidy, dtype=float if kinds <= {float, int} else "str" if kinds == {str} else object)
+    if kinds <= {float, int}:
+        return pd.Series(tidy, dtype=float)
+    return pd.Series(tidy, dtype="str" if kinds == {str} else object)
 
 
 def _choose_sheet(book: CalamineWorkbook, name: str, options: Options) -> str:

@@ -45,8 +45,10 @@ def tidy_name(cell: object) -> str:
 def find_name(name: str, columns: Iterable[str]) -> str | None:
     """The column of that name or, failing that, the only one that has it in another letter case."""
     columns, name = list(columns), tidy_name(name)
+    if name in columns:
+        return name
     alike = [column for column in columns if column.casefold() == name.casefold()]
-    return name if name in columns else alike[0] if len(alike) == 1 else None
+    return alike[0] if len(alike) == 1 else None
 
 
 def require_name(name: str, columns: Iterable[str], option: str) -> str:
@@ -132,7 +134,7 @@ def trim_rows(table: Table, header_row: int) -> Table:
 
 
 def footer_note(lines: Sequence[str]) -> list[str]:
-    return [f"Skipped {counted(len(lines), 'row')} below the data: {listing(lines, 3)}."] * bool(lines)
+    return [f"Skipped {counted(len(lines), 'row')} below the data: {listing(lines, 3)}."] if lines else []
 
 
 def tidy_text(values: pd.Series) -> pd.Series:

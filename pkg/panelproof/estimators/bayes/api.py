@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from panelproof.errors import LimitError, OptionError
+from panelproof.errors import LimitError, OptionError, whole
 from panelproof.estimators.bayes import convergence as posterior_convergence
-from panelproof.estimators.bayes.fit import Posterior, whole_number
+from panelproof.estimators.bayes.fit import Posterior
 from panelproof.estimators.bayes.in_python.problem import OFFERED_FAMILIES
 from panelproof.estimators.bayes.in_python.sampling import Run, Settings, sample
 from panelproof.estimators.bayes.in_python.scaling import Scaling
@@ -67,13 +67,13 @@ def bayes(
     if not isinstance(target_accept, float) or not 0 < target_accept < 1:
         raise OptionError(f"target_accept={target_accept!r} must lie between 0 and 1, such as 0.95.")
     settings = Settings(
-        whole_number("draws", draws, 20),
-        whole_number("tune", tune, 20),
-        whole_number("chains", chains, 2),
+        whole("draws", draws, 20),
+        whole("tune", tune, 20),
+        whole("chains", chains, 2),
         target_accept,
-        secrets.randbelow(2**31) if seed is None else whole_number("seed", seed, 0),
+        secrets.randbelow(2**31) if seed is None else whole("seed", seed, 0),
     )
-    n_jobs = -1 if n_jobs == -1 else whole_number("n_jobs", n_jobs, 1)
+    n_jobs = -1 if n_jobs == -1 else whole("n_jobs", n_jobs, 1)
     layout = _lay_out(formula, data, family, offset)
     _check_size(layout, settings)
     problem = layout.fitted_arrays()

@@ -102,10 +102,8 @@ def _unpooled_effects(post: "Posterior", position: int) -> np.ndarray:
     for _ in range(1 if problem.distribution.is_normal else 25):
         score, weights = derivatives(problem, linear + (basis * moved[codes]).sum(axis=1), dispersion)
         inverse = np.linalg.pinv(by_group(squares * weights[:, None, None]), hermitian=True)
-        step, reach = (
-            np.einsum("gab,gb->ga", inverse, by_group(basis * score[:, None])),
-            np.zeros(len(effects)),
-        )
+        step = np.einsum("gab,gb->ga", inverse, by_group(basis * score[:, None]))
+        reach = np.zeros(len(effects))
         if not problem.distribution.is_normal:
             np.maximum.at(reach, codes, np.abs((basis * step[codes]).sum(axis=1)))
         moved += step / np.maximum(reach, 1)[:, None]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 import pandas as pd
 
-from panelproof.errors import OptionError, UnsupportedError, check_level, counted
+from panelproof.errors import UnsupportedError, check_level, counted, whole
 from panelproof.estimators.bayes import effects as posterior_effects
 from panelproof.estimators.bayes import loo as posterior_loo
 from panelproof.estimators.bayes import modes as posterior_modes
@@ -30,12 +30,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_PRIORS_SHOWN = 12
-
-
-def whole_number(option: str, value: Any, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise OptionError(f"{option}={value!r} must be a whole number of {least} or more.")
-    return int(value)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -191,9 +185,7 @@ class Posterior(MultilevelFit):
 
         The rows of one new group share its effect. The other arguments are those of `predict_interval`.
         """
-        return posterior_prediction.simulate(
-            self, Request(new, history), whole_number("reps", reps, 1), trials, seed
-        )
+        return posterior_prediction.simulate(self, Request(new, history), whole("reps", reps), trials, seed)
 
     def check(
         self,
@@ -209,7 +201,7 @@ class Posterior(MultilevelFit):
             reps: The most data sets to simulate, one for each draw.
             seed: By default the fit's.
         """
-        return posterior_checks.check(self, statistics, whole_number("reps", reps, 20), self.generator(seed))
+        return posterior_checks.check(self, statistics, whole("reps", reps, 20), self.generator(seed))
 
     def loo(self) -> posterior_loo.Loo:
         """Leave-one-row-out cross-validation, by Pareto-smoothed importance sampling."""
@@ -265,7 +257,7 @@ class Posterior(MultilevelFit):
         return self.model.source.frame.index[self.used]
 
     def generator(self, seed: int | None) -> np.random.Generator:
-        return np.random.default_rng(self.settings.seed if seed is None else whole_number("seed", seed, 0))
+        return np.random.default_rng(self.settings.seed if seed is None else whole("seed", seed, 0))
 
     def evenly_spaced(self, most: int) -> np.ndarray:
         """The positions of up to that many draws, from every chain."""
@@ -280,10 +272,11 @@ class Posterior(MultilevelFit):
         if len(priors) > _MOST_PRIORS_SHOWN:
             priors = priors[(priors["source"] == "user") | ~priors.index.isin(self.coef.index)]
         described = [
-            f"{row.Index} ~ {row.prior}{' at the means' * bool(row.note)}" for row in priors.itertuples()
+            f"{row.Index} ~ {row.prior}{' at the means' if row.note else ''}" for row in priors.itertuples()
         ]
-        rest = len(self.priors) - len(priors)
-        return "; ".join(described + [f"{rest:,} scaled defaults, listed in .priors"] * bool(rest))
+        if rest := len(self.priors) - len(priors):
+            described.append(f"{rest:,} scaled defaults, listed in .priors")
+        return "; ".join(described)
 
     def _cautions(self) -> Iterator[Caution]:
         yield from (Caution(problem, failure="not converged", is_warned=True) for problem in self.problems)

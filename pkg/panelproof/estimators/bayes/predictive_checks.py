@@ -77,11 +77,10 @@ def _of_outcomes(post: "Posterior") -> dict[str, Statistic]:
     found: dict[str, Statistic] = {"mean": np.mean}
     if not _is_binary(post):
         found |= {"sd": np.std, "maximum": np.max}
-        found |= (
-            {"minimum": np.min}
-            if not post.problem.distribution.is_discrete or post.problem.outcome.min() > 5
-            else {"share of zeros": lambda y: np.mean(y == 0)}
-        )
+        if not post.problem.distribution.is_discrete or post.problem.outcome.min() > 5:
+            found["minimum"] = np.min
+        else:
+            found["share of zeros"] = lambda y: np.mean(y == 0)
     if post.model.unit_codes is not None:
         _, units, sizes = np.unique(post.model.unit_codes[post.used], return_inverse=True, return_counts=True)
         found["spread of unit means"] = lambda y: np.std(np.bincount(units, y) / sizes)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from panelproof.data.panel import Panel
-from panelproof.errors import FormulaError, OptionError, check_choice, listing, warn
+from panelproof.errors import FormulaError, OptionError, check_choice, listing, warn, whole
 from panelproof.estimators.common.checking import check_engine, run_checked
 from panelproof.estimators.common.glm_fit import (
     AFTER_SELECTION,
@@ -113,11 +113,8 @@ def lasso_select(
         engine: "r" or "python": which gives the answer.
         verify: Whether the other engine checks it.
     """
-    engine, spec, rule = (
-        check_engine(engine, verify),
-        parse_formula(formula),
-        check_choice("rule", rule, _RULES),
-    )
+    engine, spec = check_engine(engine, verify), parse_formula(formula)
+    rule = check_choice("rule", rule, _RULES)
     check_parts(spec, "lasso_select", {"offsets", "failures", "random_effects"})
     family = choose_family(family, LASSO_FAMILIES, spec)
     if not spec.regressors.intercept:
@@ -177,10 +174,9 @@ def _deal_folds(model: BoundModel, family: str, folds: int, seed: int) -> np.nda
         raise OptionError(
             f"folds={folds!r} must be a whole number from 3 to {MAX_FOLDS}, and at most the {units.n:,} units."
         )
-    if not (isinstance(seed, numbers.Integral) and seed >= 0):
-        raise OptionError(f"seed={seed!r} must be a whole number, zero or more.")
+    rng = np.random.default_rng(whole("seed", seed, 0))
     assigned = np.zeros(model.n_rows, dtype=np.int32)
-    assigned[sample.used] = (np.random.default_rng(seed).permutation(units.n) % folds)[units.codes]
+    assigned[sample.used] = (rng.permutation(units.n) % folds)[units.codes]
     return assigned
 
 
