@@ -248,11 +248,6 @@ class LinearFit(RegressionFit):
         """The estimated effects. Each after the first is zero in its first level."""
         return effects.label_effects(Sample(self.model, self.used), self._values.effects)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # A fit pickled by 0.1.0 has no family and no link, and `mean` needs the link.
-        family, link = _FAMILIES[state["estimator"]]
-        vars(self).update({"family": family, "link": link} | state)
-
     @property
     def parameters(self) -> Params:
         levels = self._values.effects if self.model.fixed_effects else []
