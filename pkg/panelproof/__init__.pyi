@@ -15,7 +15,7 @@ from .estimators.linear.api import fepois as fepois
 from .estimators.linear.api import lsdv as lsdv
 from .estimators.linear.bootstrap import wild_bootstrap as wild_bootstrap
 from .estimators.mixed.api import glmm as glmm
-from .predict.board.board import load as load
+from .loading import load as load
 from .predict.comparison import compare as compare
 from .predict.splitting.splits import RandomSplit as RandomSplit
 from .predict.splitting.splits import RollingSplit as RollingSplit

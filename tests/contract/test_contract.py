@@ -7,6 +7,7 @@ extra that it needs; CALLED, its name in messages; and ROW_ORDER_TOLERANCE, in s
 import inspect
 import json
 import runpy
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,7 @@ from panelproof.preparing import prepare
 from panelproof.records import plain
 from panelproof.registry import ESTIMATORS
 from panelproof.results.estimates import Estimates
+from panelproof.results.fit import Fit
 from support import need_extra
 from support.direct_r import rscript
 from support.panels import as_panel, simulate
@@ -115,6 +117,21 @@ class Contract:
         data = json.loads(json.dumps(plain(example.fit.as_data()), allow_nan=False))
         assert example.agrees_with(data["terms"])
         assert [caution["text"] for caution in data["cautions"]] == [c.text for c in example.fit.cautions]
+
+    def test_save_and_load(self, example, tmp_path):
+        fit, loaded = example.fit, pp.load(example.fit.save(tmp_path / "fit.zip"))
+        assert type(loaded) is type(fit)
+        pd.testing.assert_frame_equal(loaded.tidy(), fit.tidy(), check_exact=True)
+        pd.testing.assert_frame_equal(loaded.vcov, fit.vcov, check_exact=True)
+        assert (loaded.summary(), loaded.methods()) == (fit.summary(), fit.methods())
+        assert (loaded.cautions, str(pp.table([loaded]))) == (fit.cautions, str(pp.table([fit])))
+        with suppress(UnsupportedError):
+            script = fit.to_r_script(tmp_path / "before").read_text()
+            assert loaded.to_r_script(tmp_path / "after").read_text() == script
+        if isinstance(fit, Fit):
+            with suppress(UnsupportedError):
+                expected = fit.predict(example.data)
+                pd.testing.assert_series_equal(loaded.predict(example.data), expected)
 
     def test_study_file_with_every_follow_up(self, example, command):
         keys = {"estimator": example.name, "formula": example.formula, **example.options}

@@ -14,12 +14,13 @@ DATA = simulate().rename(index="Patient {}".format)
 
 
 @pytest.mark.filterwarnings("ignore::panelproof.errors.PanelproofWarning")
-def test_a_fit_saved_under_the_earlier_reading_of_its_formula_predicts_as_it_did():
+def test_a_fit_saved_under_the_earlier_reading_of_its_formula_predicts_as_it_did(tmp_path):
     """The file has data, and fits with i(g):x, conditions and %in% beside their predictions, from 0.1.0."""
     columns, fits = pickle.loads((Path(__file__).parent / "fits_of_0.1.0.pickle").read_bytes())
     assert len(fits) == 3
     for saved, predictions in fits:
-        found = pickle.loads(saved).predict(pd.DataFrame(columns))
+        (tmp_path / "fit.pickle").write_bytes(saved)
+        found = pp.load(tmp_path / "fit.pickle").predict(pd.DataFrame(columns))
         assert found.tolist() == pytest.approx(predictions, nan_ok=True)
 
 

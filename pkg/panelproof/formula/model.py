@@ -194,9 +194,10 @@ class BoundModel:
         }
         frame = self.source.frame.loc[:, self.source.frame.columns.isin(needed)].reset_index(drop=True)
         codes = {name: labels for name, labels in (self.source.value_labels or {}).items() if name in needed}
+        labels = {name: label for name, label in (self.source.labels or {}).items() if name in needed}
         return {
             **vars(self),
-            "source": self.source._replace(frame=frame, value_labels=codes),
+            "source": self.source._replace(frame=frame, labels=labels, value_labels=codes),
             "cache": {},
             "same_fit_as": None,
         }

@@ -1,11 +1,15 @@
 """A result laid out for reading, as text and in a notebook."""
 
 import html
+import os
 import textwrap
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
+
+from panelproof.results.storage import archive
 
 
 class Summary(str):
@@ -37,6 +41,16 @@ class Summarised:
     def figures(self) -> list[Any]:
         """Its plots, for a report."""
         return []
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write it to one zip file, which `pp.load` opens in this release and in later ones.
+
+        A fit's file holds the columns that its model uses, and neither the other columns nor the index.
+
+        Args:
+            path: The file. If it exists, it is replaced only if it is a saved result.
+        """
+        return archive.save(self, path)
 
     def __repr__(self) -> str:
         return str(self.summary())

@@ -215,12 +215,3 @@ class Board(Results, Described):
     def ok(self) -> bool:
         """Whether every model has scores under every split."""
         return bool((self.scores["status"] == OK).all())
-
-
-def load(folder: str | os.PathLike[str]) -> Board:
-    """Read a board that `board.save` wrote. No code in the folder is run.
-
-    Args:
-        folder: The folder, or its `board.json`.
-    """
-    return Board(**storage.read(folder))

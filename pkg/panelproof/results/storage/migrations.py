@@ -1,0 +1,19 @@
+"""What has changed in the saved records since files were first written. A new field with a default needs no entry."""
+
+from collections.abc import Callable
+from typing import Any
+
+# A record's name in earlier files, and its name now: "results.wald.Test": "results.tests.Test".
+MOVED: dict[str, str] = {}
+
+
+def _with_family(fields: dict[str, Any]) -> dict[str, Any]:
+    """A linear fit of 0.1.0 has no family and no link."""
+    family, link = ("poisson", "log") if fields["estimator"] == "fepois" else ("gaussian", "identity")
+    return {"family": family, "link": link} | fields
+
+
+# By a record's name now: from the fields of any release to today's, where one was renamed, dropped or required.
+UPGRADES: dict[str, Callable[[dict[str, Any]], dict[str, Any]]] = {
+    "estimators.linear.fit.LinearFit": _with_family,
+}

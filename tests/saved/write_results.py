@@ -1,0 +1,45 @@
+"""Writes the files that format1/ lacks, each beside its table. Add new kinds of result, and rewrite no file."""
+
+from pathlib import Path
+
+import pandas as pd
+
+import panelproof as pp
+
+HERE = Path(__file__).parent
+PYTHON = {"engine": "python", "verify": False}
+
+
+def results():
+    panel = pp.Panel(pd.read_csv(HERE / "v1" / "data.csv"), unit="unit", time="year")
+    fit = pp.feols("y ~ x + l(x) + I(-(x + 1) * x) | unit", panel)
+    posterior, gee, glmm = (pp.load(HERE / "v1" / f"{name}.pickle") for name in ("bayes", "gee", "glmm"))
+    lasso = pp.lasso_select("y ~ x + group", panel, **PYTHON)
+    return {
+        "feols": fit,
+        "wald": pp.feols("y ~ x + I(unit == 'u00')", panel, **PYTHON).wald("x"),
+        "influence": fit.influence(),
+        "bootstrap": pp.wild_bootstrap(fit, "x", reps=99, seed=0),
+        "bootstraps": pp.wild_bootstrap(fit, ["x", "l(x)"], reps=99, seed=0),
+        "lasso": lasso,
+        "selected": pp.gee(lasso.formula, panel, **PYTHON),
+        "side_by_side": pp.side_by_side([gee, glmm, posterior]),
+        "loo": posterior.loo(),
+        "check": posterior.check(),
+        "audit": pp.audit("y ~ x | unit", panel, coef={"x": 1.0}, se={"x": 0.2}, **PYTHON),
+    }
+
+
+def table_of(result):
+    try:
+        return result.as_table()
+    except NotImplementedError:
+        return next(field for field in vars(result).values() if isinstance(field, pd.DataFrame))
+
+
+if __name__ == "__main__":
+    for name, result in results().items():
+        if not (path := HERE / "format1" / f"{name}.zip").exists():
+            result.save(path)
+            table_of(result).to_csv(path.with_suffix(".csv"))
+            assert pp.load(path).summary() == result.summary()
