@@ -22,6 +22,7 @@ fit_gee <- function(model, request, start, limits) {
   }
   rows <- gee_rows(problem, family, fit$coef)
   covariance <- or_else(fit[[request$vcov]], mancl_derouen(problem, layout, rows, fit$alpha))
+  scaled <- problem$basis * rows$slopes
   list(
     design = describe_design(problem, "geepack"),
     coef = drop(problem$transform %*% fit$coef),
@@ -30,6 +31,8 @@ fit_gee <- function(model, request, start, limits) {
     alpha = fit$alpha,
     scale = fit$scale,
     n_clusters = length(layout$sizes),
+    one_cluster = identified_by_one(problem$basis / sqrt(nrow(scaled)), problem$transform, layout$clusters),
+    effective_clusters = effective_number(scaled %*% solve(crossprod(scaled), t(problem$transform)), layout$clusters),
     largest_cluster = max(layout$sizes),
     quasi_likelihood = sum(problem$weights * quasi_likelihood(request$family, problem$outcome, rows$means)),
     cic = sum(crossprod(problem$basis * pooled$slopes) / pooled$scale * fit$robust)

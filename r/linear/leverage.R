@@ -143,6 +143,14 @@ cluster_influence <- function(state) {
 }
 
 effective_clusters <- function(state) {
-  shares <- rowsum(outcome_weights(state)^2, fewest_clusters(state))
-  colSums(shares)^2 / colSums(shares^2)
+  effective_number(outcome_weights(state), fewest_clusters(state))
+}
+
+# The coefficients that one cluster of any way alone identifies. With no clusters, each row is one.
+one_cluster <- function(state) {
+  ways <- sample_clusters(state$sample)
+  if (!length(ways)) ways <- list(seq_along(state$residuals))
+  basis <- regressor_basis(state)
+  transform <- state$transform %*% t(chol(state$bread))
+  sort(unique(unlist(lapply(ways, function(clusters) identified_by_one(basis, transform, clusters, state)))))
 }

@@ -61,17 +61,26 @@ refuse_constant <- function(outcome) {
   }
 }
 
+inverse_information <- function(state) rowSums((state$transform %*% state$bread) * state$transform)
+
+inflation_factors <- function(state) state$spread * inverse_information(state)
+
 describe_fit <- function(state, request) {
+  found <- covariance(state, request)
+  # CR2 and CR3 find these as they go.
+  if (length(state$coef) && request$kind %in% c("CR0", "CR1", paste0("HC", 0:3))) {
+    found$one_cluster <- one_cluster(state)
+  }
   list(
     sample = describe_sample(state$sample),
     columns = as.character(state$columns[state$kept]),
     collinear = as.character(state$columns[setdiff(seq_along(state$columns), state$kept)]),
     coef = state$coef,
-    inverse_information = rowSums((state$transform %*% state$bread) * state$transform),
+    inverse_information = inverse_information(state),
     spread = state$spread,
     effect_levels = vapply(state$effects, max, 1L),
     sums = state$sums,
-    covariance = covariance(state, request),
+    covariance = found,
     versions = versions_of(if (state$estimator == "lsdv") "sandwich" else "fixest")
   )
 }

@@ -194,7 +194,7 @@ def test_a_fit_keeps_its_options_through_pickling():
 
 def test_clusters_with_their_own_parameters_are_flagged():
     few = panel_of(FRAME[FRAME["id"] <= 6])
-    with pytest.warns(pp.PanelproofWarning, match="zero but for rounding"):
+    with pytest.warns(pp.PanelproofWarning, match="One cluster alone identifies"):
         assert pp.gee("gaussian ~ factor(id)", few).verification.ok
 
 

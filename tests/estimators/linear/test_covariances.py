@@ -195,7 +195,8 @@ def test_new_clusters_with_missing_labels_refit_and_say_so(engine):
 
 def test_one_treated_cluster_is_flagged(engine):
     data = simulate(80, 6).eval("treated = (id == 1 and year > 2003) * 1")
-    fit = pp.feols("y ~ x + treated | id + year", as_panel(data), engine=engine)
+    with pytest.warns(pp.PanelproofWarning, match="One cluster alone identifies 'treated'"):
+        fit = pp.feols("y ~ x + treated | id + year", as_panel(data), engine=engine)
     assert "One cluster alone identifies 'treated'" in " ".join(fit.summary().split())
     with pytest.warns(pp.PanelproofWarning, match="One cluster alone identifies 'treated'"):
         fit.with_vcov("CR3")

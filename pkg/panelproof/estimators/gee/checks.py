@@ -25,6 +25,8 @@ def compare_gee(model: BoundModel, r: GeeEstimate, python: GeeEstimate) -> list[
         *checks,
         *close_estimates(names, (r.coef, r.vcov), (python.coef, python.vcov), noise=noise),
         close("working correlation", *alphas, scale=1.0),  # type: ignore[misc]
+        same("terms that one cluster identifies", r.one_cluster, python.one_cluster),
+        close("effective clusters", r.effective_clusters, python.effective_clusters, tolerance=1e-4),
         close("scale", r.scale, python.scale),
         close("quasi-likelihood", r.quasi_likelihood, python.quasi_likelihood),
         close("QIC's trace", r.cic, python.cic, max(r.cic, 1e-3)),

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from panelproof.errors import EstimationError, UnsupportedError, check_choice
+from panelproof.estimators.common.cautions import few_clusters, without_tests
 from panelproof.estimators.common.checking import Once, run_checked
 from panelproof.estimators.common.glm_fit import GlmFit, common_fields
 from panelproof.estimators.gee import in_r as in_r
@@ -22,7 +23,7 @@ from panelproof.results.cautions import Caution
 from panelproof.results.families import family_named
 from panelproof.results.script import Script
 
-_FEW_CLUSTERS = 40
+_FEW_CLUSTERS = 20  # effective ones; more than least squares needs, since these are uncorrected z tests
 _OTHER_NAMES = {"naive": "model", "md": "bias-corrected", "bias_corrected": "bias-corrected"}
 _IN_WORDS = {
     "robust": "robust (sandwich), clustered by {}; no correction",
@@ -174,18 +175,22 @@ class GeeFit(GlmFit):
     def _cautions(self) -> Iterator[Caution]:
         yield from super()._cautions()
         estimate = self.estimate
-        vanishing = self.coef.index[~(np.diag(estimate.vcov) > 1e-10 * estimate.model_variances)]
-        if len(vanishing) and self.vcov_kind != "model":
-            yield Caution(
-                "The standard error of {terms} is zero but for rounding, so its test means nothing. "
-                "Clusters have parameters of their own.",
-                tuple(vanishing),
-                is_warned=True,
-            )
-        if estimate.n_clusters < _FEW_CLUSTERS and self.vcov_kind == "robust":
-            yield Caution(
-                f"With {self.n_clusters} clusters, robust errors tend to be too small. Use vcov='bias-corrected'."
-            )
+        if self.vcov_kind == "model":
+            return
+        vanishing = ~(np.diag(estimate.vcov) > 1e-10 * estimate.model_variances)
+        yield from without_tests(self, estimate.one_cluster, vanishing, "cluster")
+
+    def _costly_cautions(self) -> Iterator[Caution]:
+        estimate = self.estimate
+        if self.vcov_kind != "robust":
+            return
+        # A fit that 0.1.0 saved knows only how many clusters it has.
+        effective = (
+            estimate.n_clusters if estimate.effective_clusters is None else estimate.effective_clusters
+        )
+        # The correction does not exist where one cluster identifies a term.
+        remedy = "" if self._untestable.any() else "; use vcov='bias-corrected'"
+        yield from few_clusters(self, (effective < _FEW_CLUSTERS) & ~self._untestable, remedy)
 
     def table_notes(self) -> dict[str, str]:
         return super().table_notes() | {"Working correlation": self.corstr}

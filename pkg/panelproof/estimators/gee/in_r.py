@@ -20,5 +20,7 @@ def fit_gee(model: BoundModel, request: GeeRequest, start: GeeEstimate | None) -
     return GeeEstimate(
         design=read_design(model, reply["design"]),
         **{name: reply[name] for name in ("coef", "vcov", "model_variances", "alpha")},
+        one_cluster=tuple(int(at) - 1 for at in reply["one_cluster"]),
+        effective_clusters=reply["effective_clusters"],
         **scalars(reply, "scale n_clusters largest_cluster quasi_likelihood cic"),
     )

@@ -38,3 +38,5 @@ class GeeEstimate(NamedTuple):
     largest_cluster: int
     quasi_likelihood: float
     cic: float  # the trace in QIC
+    one_cluster: tuple[int, ...] = ()  # the coefficients that one cluster alone identifies
+    effective_clusters: np.ndarray | None = None  # for each coefficient, of the weighted design

@@ -8,7 +8,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from panelproof.errors import LimitError, OptionError, UnsupportedError, check_choice, check_level
+from panelproof.errors import (
+    EstimationError,
+    LimitError,
+    OptionError,
+    UnsupportedError,
+    check_choice,
+    check_level,
+    listing,
+)
 from panelproof.estimators.linear.bootstrap_checks import compare_bootstraps
 from panelproof.estimators.linear.bootstrap_records import VARIANTS, BootstrapRequest
 from panelproof.estimators.linear.bootstrap_results import Bootstrap, Bootstraps
@@ -43,7 +51,8 @@ def wild_bootstrap(
 
     Args:
         fit: A clustered `feols` or `lsdv` fit. With two ways, weights are drawn for the one with fewer clusters.
-        term: A term, a linear restriction such as "a - 2 * b = 1", or a list of them. By default, every term.
+        term: A term, a linear restriction such as "a - 2 * b = 1", or a list of them. By default, every term
+            that has a valid test.
         reps: The number of draws. If there are no more possible draws than this, each is used once.
         seed: Fixes the draws. None takes a fresh one, which the result records.
         null: The term's value under the null hypothesis.
@@ -61,7 +70,12 @@ def wild_bootstrap(
     if variant != "11" and len(fit.model.clusters) > 1:
         raise OptionError(f'Variant {variant} is one-way. Use variant="11" with two-way clusters.')
     draws = Draws(weights, min(fit.details.n_clusters), reps, seed)
-    matrix, values, labels = fit.restrictions(list(fit.coef.index) if term is None else term)
+    testable = fit.testable_terms
+    matrix, values, labels = fit.restrictions((testable or list(fit.coef.index)) if term is None else term)
+    if len(withheld := fit.coef.index[matrix.any(axis=0) & ~fit.coef.index.isin(testable)]):
+        raise EstimationError(
+            f"There is no valid test of {listing(withheld)}, as the cautions say, and the bootstrap gives none either."
+        )
     if null and values.any():
         raise OptionError("The null is given twice, in the restriction and in null=. Give it once.")
     alpha = round(1 - level, 15) if conf_int else None

@@ -48,6 +48,7 @@ def compare_fits(
             # Neither engine resolves a coefficient beyond its tenth digit, however small its error.
             noise=np.maximum(1e-3 * natural_errors(r), 1e-4 * np.abs(r.coef)),
         ),
+        same("terms that one cluster identifies", r_covariance.one_cluster, python_covariance.one_cluster),
         close("degrees of freedom", r_covariance.df, python_covariance.df, name=names.__getitem__),
         close(
             "sums of squares" if "total" in sums else "likelihood",

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from panelproof.errors import joined
+from panelproof.estimators.common.cautions import few_clusters, lagged_outcome, without_tests
 from panelproof.estimators.linear.checks import natural_errors
 from panelproof.estimators.linear.covariance_options import covariance_name
 from panelproof.estimators.linear.records import CONVENTIONS
@@ -12,6 +13,8 @@ from panelproof.results.cautions import Caution
 
 if TYPE_CHECKING:
     from panelproof.estimators.linear.fit import LinearFit
+
+_DOUBTFUL_CLUSTERS = 12  # effective ones
 
 TITLES = {"feols": "Least squares", "fepois": "Poisson regression", "lsdv": "Least squares with dummies"}
 METHODS = {
@@ -54,19 +57,20 @@ def cautions(fit: "LinearFit") -> Iterator[Caution]:
             "and a term with a negative variance got the larger of its one-way variances.",
             is_warned=True,
         )
-    if fit.details.one_cluster:
-        yield Caution(
-            "One cluster alone identifies {terms}, so no clustered standard error is valid for that.",
-            tuple(fit.coef.index[list(fit.details.one_cluster)]),
-            is_warned=True,
-        )
-    elif len(vanishing := fit.coef.index[~(fit.se.to_numpy() > 1e-7 * natural_errors(fit.estimate))]):
-        yield Caution(
-            "The standard error of {terms} is zero but for rounding, so its test means nothing. "
-            "The fit is perfect, or each cluster has a parameter of its own.",
-            tuple(vanishing),
-            is_warned=True,
-        )
+    vanishing = ~(fit.se.to_numpy() > 1e-7 * natural_errors(fit.estimate))
+    yield from without_tests(
+        fit, fit.details.one_cluster, vanishing, "cluster" if fit.model.clusters else "row"
+    )
+    yield from lagged_outcome(fit)
+
+
+def costly_cautions(fit: "LinearFit") -> Iterator[Caution]:
+    if fit.request.kind in ("CR0", "CR1") and fit.testable_terms:
+        is_few = (fit.effective_clusters < _DOUBTFUL_CLUSTERS) & fit.coef.index.isin(fit.testable_terms)
+        yield from few_clusters(fit, is_few.to_numpy())
+    if fit.model.endogenous and len(weak := fit.first_stage.index[~(fit.first_stage["f"] >= 10)]):
+        message = "The instruments for {terms} are weak (first-stage F under 10), so tests are unreliable."
+        yield Caution(message, tuple(weak))
 
 
 def effects_sentences(fit: "LinearFit", words: Labeller) -> Iterator[str]:

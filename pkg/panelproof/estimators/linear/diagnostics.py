@@ -9,7 +9,7 @@ import pandas as pd
 from panelproof.engines.python.design import fill_columns
 from panelproof.engines.python.kernels import group_sums
 from panelproof.engines.python.sample import Sample
-from panelproof.errors import EstimationError, LimitError, OptionError, UnsupportedError
+from panelproof.errors import EstimationError, LimitError, OptionError, UnsupportedError, listing
 from panelproof.estimators.common.checks import close
 from panelproof.estimators.linear.records import CovarianceRequest
 from panelproof.formula.binding import as_data, bind
@@ -25,7 +25,7 @@ from panelproof.results.wald import Test, wald_chi2
 if TYPE_CHECKING:
     from panelproof.estimators.linear.fit import LinearFit
 
-_PLAIN = CovarianceRequest("HC0", "fixest")
+_PLAIN = CovarianceRequest("iid", "fixest")
 _MOST_PERIOD_MEANS = 500
 
 
@@ -65,8 +65,7 @@ def vif(fit: "LinearFit") -> pd.DataFrame:
 
     def inflation(of: "LinearFit") -> pd.Series:
         def ask(on: Any) -> np.ndarray:
-            estimate = on.fit(_PLAIN if not of.model.clusters else of.request)[0]
-            return (estimate.spread * estimate.inverse_information)[[bool(key) for key in estimate.keys]]
+            return on.inflation_factors()[[bool(key) for key in of.keys]]
 
         slopes = of.coef.index[[bool(key) for key in of.keys]]
         return pd.Series(of.ask(ask, lambda r, python: [close("VIF", r, python)]).answer, index=slopes)
@@ -173,16 +172,22 @@ def mundlak(fit: "LinearFit") -> Test:
         raise EstimationError(
             "No regressor's unit mean varies apart from the other terms, so there is nothing to test."
         )
+    labels = {name: f"mean of {term}" for name, term in zip(means, fit.coef.index, strict=True)}
+    if withheld := [labels[name] for name in tested if name not in pooled.testable_terms]:
+        raise EstimationError(
+            f"There is no valid test of {listing(withheld)}: one cluster alone identifies it, or its error is zero. "
+            "Run the Mundlak test on a fit without that regressor."
+        )
     test = pooled.wald(tested)
+    cautions = [replace(found, terms=tuple(labels[name] for name in found.terms)) for found in test.cautions]
     covariance = pooled.covariance
     for name, grouping in zip(clusters, model.clusters or (unit,), strict=True):
         covariance = covariance.replace(f" {name} (", f" {grouping.label} (", 1)
     return replace(
         test,
         title=f"Mundlak test of random against fixed effects of {unit.label}",
-        restrictions=test.restrictions.set_axis(
-            [f"mean of {fit.coef.index[int(name[1:])]}" for name in tested]
-        ),
+        restrictions=test.restrictions.set_axis([labels[name] for name in tested]),
+        cautions=tuple(cautions),
         covariance=covariance,
         notes=(f"A small p-value rejects random effects. The regression is {pooled.verification}.",),
     )

@@ -33,39 +33,33 @@ def effective_clusters(fit: "LinearFit") -> pd.Series:
     return pd.Series(checked.answer, index=fit.coef.index, name="effective_clusters")
 
 
-def second_opinion(fit: "LinearFit") -> tuple[pd.DataFrame, list[str]]:
-    """The columns and the note that a summary adds when the clusters are few or unequal."""
-    columns = pd.DataFrame(index=fit.coef.index)
-    if fit.n_clusters is None or not len(fit.coef):
-        return columns, []
-    effective = fit.effective_clusters
+def second_opinion(fit: "LinearFit") -> tuple[pd.DataFrame, str]:
+    """The columns that a summary adds when the clusters are few or unequal, and what they are."""
+    columns, terms = pd.DataFrame(index=fit.coef.index), fit.testable_terms
+    if fit.n_clusters is None or not terms:
+        return columns, ""
+    effective = fit.effective_clusters[terms]
     if fit.n_clusters >= FEW_CLUSTERS and effective.min() >= FEW_EFFECTIVE_CLUSTERS:
-        return columns, []
+        return columns, ""
     grouping = fit.fewest_clusters()
     columns["effective_clusters"] = effective
-    note = f"Of {fit.n_clusters:,} clusters by {grouping.label}, "
-    note += f"the effective number is as low as {effective.min():.1f}."
+    fact = f"of {fit.n_clusters:,} by {grouping.label}, as few as {effective.min():.1f} are effective"
     if fit.request.kind in ("CR2", "CR3"):
-        return columns, [note]
-    note += " With so few, conventional p-values tend to be too small."
+        return columns, fact
     try:
         jackknife = fit.refit(fit.model.with_only_cluster(grouping), fit.request._replace(kind="CR3"))
     except LimitError:
-        return _bootstrap_opinion(fit, columns, note)
-    alone = fit.coef.index[list(jackknife.details.one_cluster)]
-    columns["p_CR3"] = jackknife.pvalue.drop(alone)
-    note += " p_CR3 is the jackknife's; see also pp.wild_bootstrap."
-    if len(alone):
-        note += f" One cluster alone identifies {listing(alone, 3)}, so no clustered test is valid for that."
-    return columns, [note]
+        return _bootstrap_opinion(fit, columns, fact)
+    columns["p_CR3"] = jackknife.pvalue[terms]
+    return columns, f"{fact}; p_CR3 is the jackknife's p-value"
 
 
-def _bootstrap_opinion(fit: "LinearFit", columns: pd.DataFrame, note: str) -> tuple[pd.DataFrame, list[str]]:
+def _bootstrap_opinion(fit: "LinearFit", columns: pd.DataFrame, fact: str) -> tuple[pd.DataFrame, str]:
     try:
         columns["p_bootstrap"] = wild_bootstrap(fit, reps=999, conf_int=False).p_value
-    except (UnsupportedError, LimitError, EstimationError) as error:
-        return columns, [f"{note} Neither CR3 nor the bootstrap can be shown: {error}"]
-    return columns, [f"{note} p_bootstrap is the wild cluster bootstrap's, from 999 draws."]
+    except (UnsupportedError, LimitError, EstimationError):
+        return columns, f"{fact}; neither CR3 nor the bootstrap can be computed for this fit"
+    return columns, f"{fact}; p_bootstrap is the wild cluster bootstrap's, from 999 draws"
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -133,6 +133,11 @@ class LinearFit(RegressionFit):
         return self.estimator in ("feols", "lsdv") and not self.model.endogenous
 
     @property
+    def testable_terms(self) -> list[str]:
+        """The coefficients whose tests no caution withholds."""
+        return list(self.coef.index[~self._untestable])
+
+    @property
     def interval_kind(self) -> str:
         return "model-based" if self.request.kind == "iid" else "robust"
 
@@ -305,7 +310,7 @@ class LinearFit(RegressionFit):
         return (df - len(matrix) + 1) / df, df - len(matrix) + 1
 
     @cached_property
-    def _second_opinion(self) -> tuple[pd.DataFrame, list[str]]:
+    def _second_opinion(self) -> tuple[pd.DataFrame, str]:
         return few_clusters.second_opinion(self)
 
     def _summary_table(self, level: float, exponentiate: bool) -> pd.DataFrame:
@@ -323,16 +328,13 @@ class LinearFit(RegressionFit):
         if self.model.endogenous:
             stages = self.first_stage.itertuples()
             facts["First stage"] = "; ".join(f"{s.Index}: F = {s.f:.4g} (iid {s.f_iid:.4g})" for s in stages)
-        return super()._summary_facts() | facts
+        return super()._summary_facts() | facts | {"Few clusters": self._second_opinion[1]}
 
     def _cautions(self) -> Iterator[Caution]:
         return describe.cautions(self)
 
     def _costly_cautions(self) -> Iterator[Caution]:
-        yield from map(Caution, self._second_opinion[1])
-        if self.model.endogenous and len(weak := self.first_stage.index[~(self.first_stage["f"] >= 10)]):
-            message = "A first-stage F under 10 means weak instruments: these tests are unreliable."
-            yield Caution(message, tuple(weak))
+        return describe.costly_cautions(self)
 
     def table_tests(self) -> dict[str, str]:
         stages = self.first_stage["f"] if self.model.endogenous else ()

@@ -80,6 +80,9 @@ class RLinear:
         replies = self.ask("describe_first_stages", request=_describe_request(request))
         return [(reply["coef"], _read_covariance(reply["covariance"])) for reply in replies]
 
+    def inflation_factors(self) -> np.ndarray:
+        return self.ask("inflation_factors")
+
     def values(self) -> Values:
         return Values(**self.ask("fitted_values"))
 

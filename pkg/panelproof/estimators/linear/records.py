@@ -63,7 +63,7 @@ class Covariance(NamedTuple):
     n_clusters: tuple[int, ...] = ()  # for "DK" and "NW", the number of periods
     lag: int = 0
     repaired: bool = False  # a two-way covariance was not positive semi-definite
-    one_cluster: tuple[int, ...] = ()  # for CR2 and CR3, the coefficients that one cluster alone identifies
+    one_cluster: tuple[int, ...] = ()  # the coefficients that one cluster, or under HC one row, identifies
 
 
 class Values(NamedTuple):

@@ -5,12 +5,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from panelproof.engines.python.design import fill_columns
+from panelproof.engines.python.kernels import group_sums
+from panelproof.engines.python.sample import Sample
 from panelproof.errors import joined, listing
+from panelproof.estimators.common.cautions import few_clusters, lagged_outcome
 from panelproof.results.cautions import Caution
 
 if TYPE_CHECKING:
     from panelproof.estimators.mixed.fit import GlmmFit
 
+_FEW_GROUPS = 30
 _WORTH_SAYING = 0.005  # in the log-likelihood
 # The ICC of a standard deviation of 7 on the logit scale.
 _ALL_BUT_SEPARATED = 0.94
@@ -61,10 +66,24 @@ def cautions(fit: "GlmmFit") -> Iterator[Caution]:
         yield Caution(
             "The Laplace approximation is biased where a binary outcome has few rows in each group."
         )
-    if fit.n_clusters < 30:
-        yield Caution(
-            f"With {fit.n_clusters} groups, z tests of terms that vary between them reject too often."
-        )
+    if fit.n_clusters < _FEW_GROUPS:
+        yield from few_clusters(fit, _rests_on_few_groups(fit))
+    yield from lagged_outcome(fit)
+
+
+def _rests_on_few_groups(fit: "GlmmFit") -> np.ndarray:
+    """Whether each coefficient has a random slope over few groups, or varies mostly between them."""
+    sample = Sample(fit.model, fit.used)
+    columns = fill_columns(sample, list(fit.keys))
+    columns -= columns.mean(axis=0)
+    found = np.zeros(len(fit.keys), dtype=bool)
+    for block, random in zip(fit.model.random_effects, fit.random_keys, strict=True):
+        groups = sample.groups(block.grouping)
+        if groups.n < _FEW_GROUPS:
+            between = (1 / groups.sizes) @ np.square(group_sums(columns, groups.codes, groups.n))
+            found |= between > np.square(columns).sum(axis=0) / 2
+            found |= [key in random for key in fit.keys]
+    return found
 
 
 def fitting_sentences(fit: "GlmmFit") -> Iterator[str]:

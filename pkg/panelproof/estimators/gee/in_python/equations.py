@@ -4,6 +4,8 @@ import numpy as np
 from numba import njit
 from scipy import linalg, sparse
 
+from panelproof.engines.python.identification import effective_clusters, identified_by_one
+from panelproof.engines.python.sample import Groups
 from panelproof.engines.python.sandwich import Scores, plain_meat, sandwich
 from panelproof.errors import EstimationError, check_choice
 from panelproof.estimators.common.in_python.problem import (
@@ -191,6 +193,7 @@ def fit_gee(model: BoundModel, request: GeeRequest) -> GeeEstimate:
         covariance = _mancl_derouen(equations, information, scores)
     transform = problem.transform
     quasi = family.quasi_likelihood(problem.outcome, equations.means)
+    one_cluster, effective = _reliance(equations, clusters.sizes)
     return GeeEstimate(
         design=problem.design,
         coef=transform @ equations.coef,
@@ -204,7 +207,19 @@ def fit_gee(model: BoundModel, request: GeeRequest) -> GeeEstimate:
         largest_cluster=int(clusters.sizes.max()),
         quasi_likelihood=float(problem.weights @ quasi),
         cic=float((independent * robust).sum()),
+        one_cluster=one_cluster,
+        effective_clusters=effective,
     )
+
+
+def _reliance(equations: _Equations, sizes: np.ndarray) -> tuple[tuple[int, ...], np.ndarray]:
+    """The coefficients that one cluster alone identifies, and each one's effective number of clusters."""
+    problem = equations.problem
+    clusters = Groups(np.repeat(np.arange(len(sizes), dtype=np.int32), sizes), sizes)
+    alone = identified_by_one(problem.basis / np.sqrt(sizes.sum()), problem.transform, clusters)
+    scaled = problem.basis * equations.slopes[:, None]
+    bread = problem.transform @ np.linalg.inv(scaled.T @ scaled)
+    return tuple(sorted(alone)), effective_clusters(scaled, bread, clusters)
 
 
 def _solved(

@@ -1,15 +1,15 @@
 """CR2 and CR3, and the measures of how few the clusters are.
 
 CR2 and its degrees of freedom follow Bell and McCaffrey, and Pustejovsky and Tipton; CR3 follows
-MacKinnon, Nielsen and Webb; the effective number of clusters Carter, Schnepel and Steigerwald.
+MacKinnon, Nielsen and Webb.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from panelproof.engines.python.kernels import group_sums
+from panelproof.engines.python.identification import identified_by_one
 from panelproof.engines.python.least_squares import Solution
 from panelproof.engines.python.sample import Groups
 from panelproof.estimators.linear.in_python.leverage import (
@@ -144,8 +144,10 @@ def influence(solution: Solution, clusters: Groups) -> Influence:
     return Influence(leave_one_out(solution, clusters)[0], np.bincount(clusters.codes, leverages))
 
 
-def effective_clusters(solution: Solution, clusters: Groups) -> np.ndarray:
-    """For each coefficient, with errors uncorrelated within clusters, as fixed effects leave them."""
-    weights = (_directions(solution)[0].T @ solution.basis.T).T
-    shares = group_sums(np.square(weights, out=weights), clusters.codes, clusters.n)
-    return 1 / np.square(shares).sum(axis=0)
+def one_cluster(solution: Solution, ways: Sequence[Groups]) -> tuple[int, ...]:
+    """The coefficients that one cluster of any way alone identifies."""
+    found = (
+        identified_by_one(solution.basis, solution.transform, way, solution.effects, solution.weights)
+        for way in ways
+    )
+    return tuple(sorted(set().union(*found)))

@@ -6,8 +6,9 @@ import numpy as np
 
 from panelproof.engines.python.absorb import Absorber
 from panelproof.engines.python.design import check_size, fill_columns, plan_columns
+from panelproof.engines.python.identification import effective_clusters
 from panelproof.engines.python.least_squares import Solution, least_squares, refuse_constant, two_stage
-from panelproof.engines.python.sample import Groups, Sample
+from panelproof.engines.python.sample import Groups, Sample, combine
 from panelproof.engines.python.versions import VERSIONS
 from panelproof.errors import EstimationError, check_choice
 from panelproof.estimators.linear.bootstrap_records import BootstrapAnswer, BootstrapRequest
@@ -84,7 +85,15 @@ class PythonLinear:
             sums=solution.sums,
             versions=VERSIONS,
         )
-        return estimate, covariance(solution, self.sample, request, self.estimator == "fepois")
+        found = covariance(solution, self.sample, request, self.estimator == "fepois")
+        # CR2 and CR3 find these as they go. To the HC covariances, each row is a cluster.
+        if kept and request.kind in ("CR0", "CR1", "HC0", "HC1", "HC2", "HC3"):
+            ways = sample_clusters(self.sample) or [combine([np.arange(self.sample.n)])]
+            found = found._replace(one_cluster=few_clusters.one_cluster(solution, ways))
+        return estimate, found
+
+    def inflation_factors(self) -> np.ndarray:
+        return self.solution.spread * np.square(self.solution.transform).sum(axis=1)
 
     def first_stages(self, request: CovarianceRequest) -> list[tuple[np.ndarray, Covariance]]:
         """For each endogenous regressor, the excluded instruments' coefficients on an orthonormal basis."""
@@ -110,7 +119,7 @@ class PythonLinear:
         return few_clusters.influence(self.solution, self._clusters())
 
     def effective_clusters(self) -> np.ndarray:
-        return few_clusters.effective_clusters(self.solution, self._clusters())
+        return effective_clusters(self.solution.basis, self.solution.transform, self._clusters())
 
     def hotelling_df(self, contrasts: np.ndarray) -> float:
         return few_clusters.hotelling_df(self.solution, self._clusters(), contrasts)

@@ -1,0 +1,86 @@
+"""How many clusters a coefficient rests on, and whether one alone identifies it.
+
+`basis` is orthonormal columns that span the regressors, net of the fixed effects, on rows scaled by the root of
+their weight. `transform` takes coefficients on it to those on the regressors.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from panelproof.engines.python.absorb import Absorber
+from panelproof.engines.python.kernels import group_sums
+from panelproof.engines.python.sample import Groups, combine, is_nested
+
+_NOTHING_LEFT = 1e-9
+_LEAST_LEVERAGE = 1e-4
+
+
+def effective_clusters(basis: np.ndarray, transform: np.ndarray, clusters: Groups) -> np.ndarray:
+    """Carter, Schnepel and Steigerwald's number, with errors uncorrelated within clusters."""
+    weights = (_unit_rows(transform) @ basis.T).T
+    shares = group_sums(np.square(weights, out=weights), clusters.codes, clusters.n)
+    return np.square(shares.sum(axis=0)) / np.square(shares).sum(axis=0)
+
+
+def identified_by_one(
+    basis: np.ndarray,
+    transform: np.ndarray,
+    clusters: Groups,
+    effects: Sequence[Groups] = (),
+    weights: np.ndarray | None = None,
+) -> set[int]:
+    """The coefficients that have no estimate once some one cluster is left out."""
+    # Leverages sum to the number of columns, so few clusters can hold the whole of any direction.
+    leverages = np.bincount(clusters.codes, np.einsum("ij,ij->i", basis, basis))
+    if leverages.max() < _LEAST_LEVERAGE:
+        return set()
+    crossing = [effect for effect in effects if not is_nested(effect, clusters)]
+    # Effects that cut across clusters spread part of such a direction over the others. Half is a margin.
+    needed = np.full(clusters.n, 0.5 if crossing else 1 - _NOTHING_LEFT)
+    for effect in crossing:
+        needed *= 1 - _largest_shares(effect, clusters, weights)
+    directions, lost = _unit_rows(transform), np.zeros(len(transform))
+    for cluster in np.flatnonzero(leverages >= np.maximum(needed, _LEAST_LEVERAGE)):
+        inside = clusters.codes == cluster
+        held, axes = _spectrum(basis[inside])
+        if crossing and held.max() >= needed[cluster]:
+            left, axes = np.linalg.eigh(_information_on(~inside, basis, effects, weights))
+            held = 1 - left
+        lost += np.square(directions @ axes[:, held >= 1 - _NOTHING_LEFT]).sum(axis=1)
+    return set(np.flatnonzero(lost > 1e-8).tolist())
+
+
+def _unit_rows(matrix: np.ndarray) -> np.ndarray:
+    return matrix / np.linalg.norm(matrix, axis=1, keepdims=True)
+
+
+def _spectrum(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The eigenvalues and vectors of block' block, by the route that suits its shape."""
+    if len(block) >= block.shape[1]:
+        return np.linalg.eigh(block.T @ block)
+    _, singular, axes = np.linalg.svd(block, full_matrices=False)
+    return singular**2, axes.T
+
+
+def _largest_shares(effect: Groups, clusters: Groups, weights: np.ndarray | None) -> np.ndarray:
+    """Each cluster's largest share of the weight of a level that it does not have to itself."""
+    cells = combine([clusters.codes, effect.codes])
+    rows = np.empty(cells.n, dtype=np.intp)
+    rows[cells.codes] = np.arange(len(cells.codes))
+    shares = np.bincount(cells.codes, weights) / np.bincount(effect.codes, weights)[effect.codes[rows]]
+    largest = np.zeros(clusters.n)
+    np.maximum.at(largest, clusters.codes[rows], np.where(shares < 1 - _NOTHING_LEFT, shares, 0))
+    return largest
+
+
+def _information_on(
+    rows: np.ndarray, basis: np.ndarray, effects: Sequence[Groups], weights: np.ndarray | None
+) -> np.ndarray:
+    """Of these rows alone, with the fixed effects estimated afresh."""
+    weights = None if weights is None else weights[rows]
+    roots = 1.0 if weights is None else np.sqrt(weights)[:, None]
+    columns = np.asfortranarray(basis[rows] / roots)
+    Absorber([combine([effect.codes[rows]]) for effect in effects], weights).remove(columns)
+    columns *= roots
+    return columns.T @ columns

@@ -1,0 +1,68 @@
+"""Cautions that several estimators give, in one wording so that a table can pool them."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from panelproof.formula.model import INTERCEPT, BoundModel, parts
+from panelproof.results.cautions import Caution
+from panelproof.results.fit import Fit
+
+_LONG_PANEL = 30  # rows for each unit
+
+
+def without_tests(fit: Fit, alone: Sequence[int], vanishing: np.ndarray, what: str) -> Iterator[Caution]:
+    """`alone` lists the coefficients that one `what` identifies, and `vanishing` marks errors that are rounding."""
+    is_alone = np.isin(np.arange(len(fit.coef)), alone)
+    reasons = {
+        f"One {what} alone identifies {{terms}}, so there is no valid test.": is_alone,
+        "The standard error of {terms} is zero but for rounding, so there is no valid test.": vanishing
+        & ~is_alone,
+    }
+    for message, chosen in reasons.items():
+        if terms := tuple(fit.coef.index[chosen]):
+            is_warned = not _nuisance(fit).issuperset(terms)
+            yield Caution(message, terms, withholds_tests=True, is_warned=is_warned)
+
+
+def few_clusters(fit: Fit, is_few: np.ndarray, remedy: str = "") -> Iterator[Caution]:
+    """Of the marked coefficients, but for the intercept and dummies that stand for fixed effects."""
+    unread = _nuisance(fit) | {INTERCEPT}
+    if terms := tuple(term for term in fit.coef.index[is_few] if term not in unread):
+        yield Caution(f"Few clusters inform {{terms}}, so p-values may be too small{remedy}.", terms)
+
+
+def lagged_outcome(fit: Fit) -> Iterator[Caution]:
+    model = fit.model
+    if model.unit_codes is None or not model.has_shifts():
+        return
+    terms = tuple(
+        name
+        for name, key in zip(fit.coef.index, fit.keys, strict=True)
+        if any(v in model.regressors.variables and _lags_outcome(model, v) for v, _ in key)
+    )
+    if not terms or fit.nobs >= _LONG_PANEL * len(np.unique(model.unit_codes[fit.used])):
+        return
+    dummies = [term for term in model.regressors.terms if model.variables[term[0]].levels is not None]
+    fixed = [*(effect.variables for effect in model.fixed_effects), *dummies]
+    random = [block.grouping.variables for block in model.random_effects]
+    if any(model.source_names(variables) == [model.source.unit] for variables in fixed):
+        yield Caution(
+            "With unit effects in a short panel, the lagged outcome {terms} is biased (Nickell 1981).", terms
+        )
+    elif any(model.source_names(variables) == [model.source.unit] for variables in random):
+        yield Caution(
+            "The lagged outcome {terms} is correlated with the random unit effects, so it is biased.", terms
+        )
+
+
+def _lags_outcome(model: BoundModel, variable: int) -> bool:
+    """Whether it looks back, and is built from the outcome's columns and no others."""
+    steps = parts(model.variables[variable].expression)
+    looks_back = any(step[0] == "shift" and step[1] > 0 for step in steps)
+    return looks_back and set(model.source_names([variable])) == set(model.source_names([model.response]))
+
+
+def _nuisance(fit: Fit) -> set[str]:
+    groups = fit.term_groups
+    return {name for term in fit.nuisance_terms for name in groups.get(term, ())}
