@@ -29,7 +29,7 @@ def few_clusters(fit: Fit, is_few: np.ndarray, remedy: str = "") -> Iterator[Cau
     """Of the marked coefficients, but for the intercept and dummies that stand for fixed effects."""
     unread = _nuisance(fit) | {INTERCEPT}
     if terms := tuple(term for term in fit.coef.index[is_few] if term not in unread):
-        yield Caution(f"Few clusters inform some terms, so p-values may be too small{remedy}.", terms)
+        yield Caution(f"Few clusters inform {{terms}}, so p-values may be too small{remedy}.", terms)
 
 
 def lagged_outcome(fit: Fit) -> Iterator[Caution]:
