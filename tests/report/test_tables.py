@@ -123,19 +123,19 @@ def marked_up(awkward_fit):
 def test_names_stay_text_in_html(marked_up):
     markup = marked_up.to_html()
     text = html.unescape(re.sub(r"<[^>]+>", "", markup))
-    assert "<script" not in markup and all(text.count(name) == 3 for name in NAMES)
+    assert "<script" not in markup and all(text.count(name) == 4 for name in NAMES)
     assert markup == marked_up._repr_html_()
 
 
 def test_names_stay_text_in_markdown(marked_up):
     markup = MarkdownIt("commonmark").enable("table").render(marked_up.to_markdown())
     assert set(re.findall(r"<(\w+)", markup)) == {"p", "table", "thead", "tbody", "tr", "th", "td"}
-    assert all(html.unescape(markup).count(name) == 3 for name in NAMES)
+    assert all(html.unescape(markup).count(name) == 4 for name in NAMES)
 
 
 def test_names_stay_text_in_latex(marked_up):
     latex = marked_up.to_latex(label="tab:main")
-    assert latex.count(r"50\%\_a\&b") == latex.count(r"\textless{}script\textgreater{}") == 3
+    assert latex.count(r"50\%\_a\&b") == latex.count(r"\textless{}script\textgreater{}") == 4
     assert r"\input" not in latex and r"\label{tab:main}" in latex
     rows = [line for line in latex.splitlines() if line.endswith(r" \\") and "multicolumn" not in line]
     assert {len(re.findall(r"(?<!\\)&", line)) for line in rows} == {3}

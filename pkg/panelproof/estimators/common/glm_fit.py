@@ -121,7 +121,7 @@ class GlmFit(RegressionFit):
                 members[term] = np.union1d(members.get(term, rest), rest)
         coef, vcov, rows = self.coef.to_numpy(), self.vcov.to_numpy(), []
         for label, at in members.items():
-            chi2 = wald_chi2(coef[at], vcov[np.ix_(at, at)])
+            chi2 = np.nan if self._untestable[at].any() else wald_chi2(coef[at], vcov[np.ix_(at, at)])
             rows.append((label, chi2, len(at), f_tail(chi2 / len(at), len(at), self.df.min())))
         table = pd.DataFrame(rows, columns=["term", "chi2", "df", "p_value"])
         return table.sort_values("chi2", ascending=False, kind="stable", ignore_index=True)[:top]
