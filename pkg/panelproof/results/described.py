@@ -13,6 +13,9 @@ class Described:
     # Works that only this kind of result cites: how its sentences name each, and its entry in the list.
     works: ClassVar[Mapping[str, str]] = {}
 
+    def cited_works(self) -> dict[str, str]:
+        return dict(self.works)
+
     def sentences(self) -> Iterator[str]:
         """What was done, under which conventions, and with which versions."""
         raise NotImplementedError
@@ -35,7 +38,7 @@ def methods(result: Described | Sequence[Described], *, references: bool = True)
             raise OptionError(
                 f"methods takes a fit, a posterior, a bootstrap or a board, not a {type(each).__name__}."
             )
-        works |= each.works
+        works |= each.cited_works()
     text = "\n\n".join(" ".join(each.sentences()) for each in results)
     cited = [works[name] for name in sorted(works) if references and name in text]
     return "\n\n".join([text, "References", *cited]) if cited else text

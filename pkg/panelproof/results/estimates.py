@@ -4,7 +4,7 @@ A result describes itself, so tables, plots, studies and commands never ask whic
 """
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -50,6 +50,11 @@ class Estimates(Summarised, Described):
     @property
     def nobs(self) -> int | None:
         """The number of rows behind it, where that has a meaning."""
+        return None
+
+    @property
+    def coef_draws(self) -> np.ndarray | None:
+        """For a posterior, the coefficients in each draw."""
         return None
 
     @property
@@ -178,7 +183,21 @@ class Estimates(Summarised, Described):
 
     def _wald_reference(self, matrix: np.ndarray) -> tuple[float, float]:
         """The factor on the F statistic of these restrictions, and its denominator degrees of freedom."""
-        return 1.0, float(self.df.min())
+        involved = self.df[matrix.any(axis=0)]
+        return 1.0, float((involved if len(involved) else self.df).min())
+
+    def combine(self, expressions: str | Sequence[str] | Mapping[str, str]) -> "Estimates":
+        """Smooth functions of the coefficients, by the delta method or, for a posterior, in every draw.
+
+        The result is tested against zero, and keeps the cautions of the terms that it uses.
+
+        Args:
+            expressions: Such as {"turning point": "-age / (2 * `I(age^2)`)"}, or the text without a name.
+                It may use + - * / ^, log, log2, log10, log1p, exp, sqrt, abs, asinh, plogis and pnorm.
+        """
+        from panelproof.results.combining import combine
+
+        return combine(self, expressions)
 
     # ---- What tables and plots ask ----
 

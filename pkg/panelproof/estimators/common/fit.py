@@ -31,6 +31,10 @@ class RegressionFit(Replicable, Fit):
         return Params(self.coef.to_numpy())
 
     @property
+    def coef_draws(self) -> np.ndarray | None:
+        return self.parameters.coef if self.interval_kind == "credible" else None
+
+    @property
     def random_keys(self) -> list[list[ColumnKey]]:
         """The columns of each random term."""
         return []
