@@ -24,6 +24,28 @@ glm_sample <- function(model, family, whole) {
   sample
 }
 
+# Drops a factor's levels whose outcomes all lie at one end of the range, unless just one level would stay.
+drop_levels_without_events <- function(sample, family) {
+  terms <- sample$model$regressors$terms
+  before <- length(sample$rows)
+  for (position in if (!family %in% c("gaussian", "gamma")) unlist(terms[lengths(terms) == 1])) {
+    variable <- sample$model$variables[[position]]
+    if (!variable$coded || length(variable$by) || (variable$indicators && length(variable$references))) next
+    levels <- sample_groups(sample, position)
+    sides <- outcome_sides(glm_response(sample)$outcome, family)
+    never_varies <- abs(rowsum(sides, levels)[, 1]) == tabulate(levels)
+    if (sum(!never_varies) > 1) {
+      reason <- paste("in a level of", variable_name(position), "whose outcome never varies")
+      sample <- drop_rows(sample, never_varies[levels], reason)
+    }
+  }
+  if (length(sample$rows) < before) drop_levels_without_events(sample, family) else sample
+}
+
+outcome_sides <- function(outcome, family) {
+  (family == "binomial" & outcome == 1) - (outcome == 0)
+}
+
 unmet_need <- function(values, family, whole, has_trials) {
   invalid <- any(values < 0) || (whole && any(values != round(values)))
   if (family == "binomial" && !has_trials && (invalid || any(values > 1))) {
@@ -76,7 +98,7 @@ glm_problem <- function(sample, family, order = seq_along(sample$rows)) {
     )
   }
   if (!family %in% c("gaussian", "gamma")) {
-    refuse_separation(problem, design, (family == "binomial" & problem$outcome == 1) - (problem$outcome == 0))
+    refuse_separation(problem, design, outcome_sides(problem$outcome, family))
   }
   problem
 }

@@ -4,25 +4,34 @@
 fit_gee <- function(model, request, start, limits) {
   need_package("geepack")
   check_choice("family", request$family, c("gaussian", "binomial", "poisson", "gamma"))
-  sample <- glm_sample(model, request$family, whole = FALSE)
+  sample <- drop_levels_without_events(glm_sample(model, request$family, whole = FALSE), request$family)
   layout <- gee_layout(sample, request$corstr, limits)
   problem <- glm_problem(sample, request$family, layout$order)
   family <- glm_family(request$family, request$link)
   usable <- identical(unlist(start$columns), problem$columns[problem$kept])
   start_coef <- if (usable) drop(backsolve(problem$transform, start$coef))
   pooled <- gee_pooled(problem, family, start_coef)
-  fit <- if (usable) run_geese(problem, layout, family, gee_rows(problem, family, start_coef), start$alpha)
-  if (is.null(fit$coef)) fit <- run_geese(problem, layout, family, pooled, NULL)
-  if (is.null(fit)) refuse_unsettled_gee()
-  if (min(gee_spectrum(layout, fit$alpha)) < 1e-8) {
-    refuse(
-      "EstimationError", "The estimated ", request$corstr,
-      " correlation is not positive definite, so it is no correlation. Choose a simpler corstr."
-    )
+  if (request$corstr == "unstructured") {
+    # What is no correlation at the independence fit is not worth iterating on.
+    refuse_indefinite(layout, pair_correlations(problem, layout, pooled, request$period_scales))
+    if (!request$period_scales) layout$zcor <- pair_design(layout, limits)
   }
+  if (request$period_scales) {
+    fit <- fit_with_period_scales(problem, layout, family, if (usable) gee_rows(problem, family, start_coef) else pooled)
+  } else {
+    fit <- if (usable) run_geese(problem, layout, family, gee_rows(problem, family, start_coef), start$alpha)
+    if (is.null(fit$coef)) fit <- run_geese(problem, layout, family, pooled, NULL)
+  }
+  if (is.null(fit)) refuse_unsettled_gee()
+  refuse_indefinite(layout, fit$alpha)
   rows <- gee_rows(problem, family, fit$coef)
-  covariance <- or_else(fit[[request$vcov]], mancl_derouen(problem, layout, rows, fit$alpha))
   scaled <- problem$basis * rows$slopes
+  one_cluster <- identified_by_one(problem$basis / sqrt(nrow(scaled)), problem$transform, layout$clusters)
+  effective <- effective_number(scaled %*% solve(crossprod(scaled), t(problem$transform)), layout$clusters)
+  is_slope <- problem$columns[problem$kept] != "(Intercept)" | length(effective) == 1
+  moves <- is.null(request$vcov) && any(effective[setdiff(which(is_slope), one_cluster)] < limits$few_clusters)
+  kind <- or_else(request$vcov, if (moves) "bias-corrected" else "robust")
+  covariance <- or_else(fit[[kind]], mancl_derouen(problem, layout, rows, fit$alpha))
   list(
     design = describe_design(problem, "geepack"),
     coef = drop(problem$transform %*% fit$coef),
@@ -31,12 +40,22 @@ fit_gee <- function(model, request, start, limits) {
     alpha = fit$alpha,
     scale = fit$scale,
     n_clusters = length(layout$sizes),
-    one_cluster = identified_by_one(problem$basis / sqrt(nrow(scaled)), problem$transform, layout$clusters),
-    effective_clusters = effective_number(scaled %*% solve(crossprod(scaled), t(problem$transform)), layout$clusters),
+    one_cluster = one_cluster,
+    effective_clusters = effective,
+    robust_variances = if (moves) diag(between_bread(problem$transform, fit$robust)),
     largest_cluster = max(layout$sizes),
     quasi_likelihood = sum(problem$weights * quasi_likelihood(request$family, problem$outcome, rows$means)),
     cic = sum(crossprod(problem$basis * pooled$slopes) / pooled$scale * fit$robust)
   )
+}
+
+refuse_indefinite <- function(layout, alpha) {
+  if (min(gee_spectrum(layout, alpha)) < 1e-8) {
+    refuse(
+      "EstimationError", "The estimated ", layout$corstr,
+      " correlation is not positive definite, so it is no correlation. Choose a simpler corstr."
+    )
+  }
 }
 
 refuse_unsettled_gee <- function() {
@@ -47,7 +66,7 @@ refuse_unsettled_gee <- function() {
 gee_rows <- function(problem, family, coef) {
   linear <- drop(problem$basis %*% coef) + problem$offset
   means <- family$linkinv(linear)
-  factors <- sqrt(problem$weights / family$variance(means))
+  factors <- suppressWarnings(sqrt(problem$weights / family$variance(means)))
   residuals <- (problem$outcome - means) * factors
   list(
     coef = coef, means = means, slopes = family$mu.eta(linear) * factors, residuals = residuals,
@@ -59,8 +78,14 @@ gee_rows <- function(problem, family, coef) {
 
 # The independence fit. glm.fit stops on the deviance, which leaves the coefficients short of what QIC needs.
 gee_pooled <- function(problem, family, start) {
-  coef <- tryCatch(pooled_glm(problem, family, start), error = function(condition) NULL)
-  if (is.null(coef)) coef <- tryCatch(pooled_glm(problem, family), error = function(condition) refuse_unsettled_gee())
+  attempt <- function(from) tryCatch(pooled_glm(problem, family, from), error = function(condition) NULL)
+  coef <- or_else(if (length(start)) attempt(start), attempt(NULL))
+  if (is.null(coef)) {
+    # Under an identity link, or the binomial's log, only a constant mean is sure to be in range.
+    constant <- family$linkfun(weighted.mean(problem$outcome, problem$weights)) - problem$offset
+    level <- colMeans(problem$basis * constant)
+    coef <- tryCatch(pooled_glm(problem, family, level), error = function(condition) refuse_unsettled_gee())
+  }
   damping <- 1
   before <- Inf
   for (iteration in 1:1000) {
@@ -122,7 +147,7 @@ geese_step <- function(problem, layout, family, rows, alpha) {
     # Under a design of our own, geepack takes waves as positions within the cluster, and crashes on others.
     waves = if (layout$corstr == "ar1") layout$waves else sequence(layout$sizes),
     b = rows$coef / unit, alpha = alpha[estimated], gm = log(rows$scale), sca.link = "log", family = family,
-    corstr = if (layout$corstr == "unstructured") "userdefined" else layout$corstr,
+    corstr = switch(layout$corstr, unstructured = "userdefined", layout$corstr),
     control = geepack::geese.control(epsilon = max(2e-8, 10 * rows$noise), maxit = 1)
   )
   stopifnot(identical(as.integer(fit$clusz), layout$sizes))
@@ -137,21 +162,19 @@ geese_step <- function(problem, layout, family, rows, alpha) {
 mancl_derouen <- function(problem, layout, rows, alpha) {
   scaled <- problem$basis * rows$slopes
   members <- split(seq_along(layout$clusters), layout$clusters)
-  solved <- do.call(rbind, lapply(members, function(at) {
-    solve(working_correlation(layout, alpha, layout$waves[at]), scaled[at, , drop = FALSE])
-  }))
+  solved <- solve_working(layout, alpha, scaled)
   whiten <- backsolve(chol(crossprod(scaled, solved)), diag(ncol(scaled)))
   scaled <- scaled %*% whiten
   solved <- solved %*% whiten
   changes <- vapply(members, function(at) {
     own <- crossprod(scaled[at, , drop = FALSE], solved[at, , drop = FALSE])
-    if (sum(diag(own)) > 0.99 && eigen(own, symmetric = TRUE, only.values = TRUE)$values[1] > 1 - 1e-8) {
-      refuse(
-        "EstimationError", "One cluster alone identifies a coefficient, so the bias-corrected covariance ",
-        "does not exist. Remove the term that singles it out."
-      )
+    score <- crossprod(solved[at, , drop = FALSE], rows$residuals[at])
+    if (sum(diag(own)) <= 0.99) {
+      return(drop(solve(diag(ncol(own)) - own, score)))
     }
-    drop(solve(diag(ncol(own)) - own, crossprod(solved[at, , drop = FALSE], rows$residuals[at])))
+    # Along a direction that one cluster alone identifies, its score is zero and stays so.
+    rest <- eigen(diag(ncol(own)) - own, symmetric = TRUE)
+    drop(rest$vectors %*% (crossprod(rest$vectors, score) / ifelse(rest$values > 1e-8, rest$values, Inf)))
   }, numeric(ncol(scaled)))
   score_sandwich(t(matrix(changes, ncol(scaled))), whiten)
 }

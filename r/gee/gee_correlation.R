@@ -43,7 +43,6 @@ check_geese_size <- function(layout, width, limits) {
   }
 }
 
-# geepack's own unstructured design fails where units miss waves, so it gets one with a column for each pair.
 unstructured_layout <- function(layout, periods, limits) {
   layout$waves <- match(periods, sort(unique(periods)))
   n_waves <- max(layout$waves)
@@ -53,15 +52,53 @@ unstructured_layout <- function(layout, periods, limits) {
       with_commas(n_waves), ". Use corstr='ar1' or 'exchangeable'."
     )
   }
-  check_geese_size(layout, choose(n_waves, 2), limits)
+  check_geese_size(layout, 1, limits)
   layout$positions <- matrix(0L, n_waves, n_waves)
   layout$positions[lower.tri(layout$positions)] <- seq_len(choose(n_waves, 2))
   pairs <- row_pairs(layout)
-  position <- layout$positions[cbind(layout$waves[pairs$later], layout$waves[pairs$earlier])]
-  layout$estimated <- tabulate(position, choose(n_waves, 2)) > 0
-  layout$zcor <- matrix(0, length(position), sum(layout$estimated))
-  layout$zcor[cbind(seq_along(position), cumsum(layout$estimated)[position])] <- 1
+  layout$pair_positions <- layout$positions[cbind(layout$waves[pairs$later], layout$waves[pairs$earlier])]
+  layout$estimated <- tabulate(layout$pair_positions, choose(n_waves, 2)) > 0
   layout
+}
+
+# geepack's own unstructured design fails where units miss waves, so it gets one with a column for each pair.
+pair_design <- function(layout, limits) {
+  check_geese_size(layout, length(layout$estimated), limits)
+  zcor <- matrix(0, length(layout$pair_positions), sum(layout$estimated))
+  zcor[cbind(seq_len(nrow(zcor)), cumsum(layout$estimated)[layout$pair_positions])] <- 1
+  zcor
+}
+
+# The mean product of residuals for each pair of periods, over one scale or over the two periods' own.
+pair_correlations <- function(problem, layout, rows, period_scales) {
+  sums <- function(values) {
+    wide <- matrix(0, length(layout$sizes), max(layout$waves))
+    wide[cbind(layout$clusters, layout$waves)] <- values
+    crossprod(wide)
+  }
+  products <- sums(sqrt(problem$weights) * rows$residuals) / sums(problem$weights)
+  scales <- if (period_scales) sqrt(tcrossprod(diag(products))) else rows$scale
+  (products / scales)[lower.tri(products)]
+}
+
+# The inverse working correlation times `columns`. Clusters seen in the same periods share one inverse.
+solve_working <- function(layout, alpha, columns) {
+  if (layout$corstr == "independence") {
+    return(columns)
+  }
+  patterns <- or_else(layout$patterns, rows_by_pattern(layout))
+  for (rows in patterns) {
+    correlation <- working_correlation(layout, alpha, layout$waves[rows[, 1]])
+    columns[c(rows), ] <- solve(correlation, matrix(columns[c(rows), ], nrow(rows)))
+  }
+  columns
+}
+
+# For each pattern of periods, a matrix of row numbers with a column for each cluster.
+rows_by_pattern <- function(layout) {
+  members <- split(seq_along(layout$clusters), layout$clusters)
+  spelt <- vapply(members, function(rows) paste(layout$waves[rows], collapse = " "), "")
+  lapply(split(members, spelt), function(alike) do.call(cbind, alike))
 }
 
 # Every pair of rows within a cluster, in geepack's order.

@@ -8,7 +8,7 @@
 fit_mixed <- function(model, request, start, limits) {
   need_package("lme4")
   check_choice("family", request$family, c("gaussian", "binomial", "poisson", "negative_binomial"))
-  sample <- glm_sample(model, request$family, whole = TRUE)
+  sample <- drop_levels_without_events(glm_sample(model, request$family, whole = TRUE), request$family)
   terms <- mixed_terms(sample, limits)
   problem <- glm_problem(sample, request$family)
   refuse_unidentified_terms(terms, problem, request$family)

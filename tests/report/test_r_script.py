@@ -182,6 +182,7 @@ def test_gee_with_every_correlation_and_covariance(subjects, tmp_path):
             corstr=corstr,
             vcov=vcov,
             weights="w",
+            precision_weights=True,
             **IN_PYTHON,
         )
         for (family, y), corstr in zip(

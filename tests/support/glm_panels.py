@@ -84,8 +84,9 @@ def random_gee(seed):
         "family": family,
         "link": link,
         "corstr": _pick(rng, "independence", "exchangeable", "ar1", "unstructured"),
-        "vcov": _pick(rng, "robust", "robust", "bias-corrected", "model"),
+        "vcov": _pick(rng, None, "robust", "bias-corrected", "model"),
         "weights": _pick(rng, None, "w"),
+        "precision_weights": True,
     }
 
 

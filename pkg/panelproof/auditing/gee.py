@@ -97,6 +97,7 @@ def _by_geepack(rows: Equations, vcov: str, engine: Engine) -> tuple[GeeFit, lis
         "link": rows.link,
         "weights": arrays.optional("weights", None if rows.model.weights is None else rows.weights),
         "offset": arrays.optional("offset", rows.offset if rows.offset.any() else None),
+        "precision_weights": True,  # as statsmodels treats them
         "vcov": vcov,
         "engine": engine.name,
         "verify": engine.verify,

@@ -1,5 +1,7 @@
 """Separation, collinearity, and what must not matter: row order, id type and units."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -70,11 +72,24 @@ SEPARATED = {
         "'fb': it",
     ),
 }
+EMPTY_LEVELS = {"zero level": "c", "zero baseline": "a", "all successes": "b"}
 
 
 @ENGINES
 @ESTIMATORS
-@pytest.mark.parametrize("kind", SEPARATED)
+@pytest.mark.parametrize(("kind", "level"), EMPTY_LEVELS.items())
+def test_a_level_whose_outcome_never_varies_is_dropped(kind, level, estimator, random, engine):
+    frame, formula, family, _ = SEPARATED[kind]
+    fit = partial(getattr(pp, estimator), formula + random, family=family, engine=engine)
+    with pytest.warns(pp.PanelproofWarning, match=f"where f is '{level}'"):
+        whole = fit(panel_of(frame))
+    assert whole.verification.ok
+    pd.testing.assert_frame_equal(whole.tidy(), fit(panel_of(frame[frame["f"] != level])).tidy(), rtol=1e-6)
+
+
+@ENGINES
+@ESTIMATORS
+@pytest.mark.parametrize("kind", [kind for kind in SEPARATED if kind not in EMPTY_LEVELS])
 def test_separation_names_the_columns(kind, estimator, random, engine):
     frame, formula, family, named = SEPARATED[kind]
     with pytest.raises(EstimationError, match=f"separation in {named}"):
@@ -128,7 +143,11 @@ def test_collinear_columns_are_named_and_dropped(estimator, random, engine):
 @pytest.mark.parametrize(
     ("estimator", "formula", "options"),
     [
-        ("gee", "poisson ~ x + z", {"family": "poisson", "corstr": "ar1", "weights": "w"}),
+        (
+            "gee",
+            "poisson ~ x + z",
+            {"family": "poisson", "corstr": "ar1", "weights": "w", "precision_weights": True},
+        ),
         ("gee", "gaussian ~ x + z", {"corstr": "unstructured", "vcov": "bias-corrected"}),
         ("glmm", "binomial ~ x + z + (1 | id)", {"family": "binomial"}),
         ("glmm", "gaussian ~ x + z + (x | id) + (1 | rater)", {}),

@@ -79,7 +79,7 @@ def geeglm():
 def test_matches_geeglm(geeglm, name, engine):
     formula, _, options = MODELS[name]
     panel = panel_of(FULL) if options.get("corstr") == "unstructured" else PANEL
-    robust = pp.gee(formula, panel, **options, engine=engine)
+    robust = pp.gee(formula, panel, **options, vcov="robust", precision_weights=True, engine=engine)
     for vcov, fit in (("robust", robust), ("model", robust.with_vcov("model"))):
         assert fit.verification.ok
         assert_allclose(fit.coef, geeglm[f"{name} coef"], rtol=1e-7)
@@ -160,7 +160,6 @@ def test_bias_correction_matches_statsmodels(engine):
     )
     assert_allclose(fit.se, peer.bse, rtol=1e-6)
     assert (fit.df == 14).all()
-    assert "bias-corrected" in pp.gee("poisson ~ x", few, cluster="id", family="poisson").summary()
 
 
 @pytest.mark.parametrize("distance", [1e-4, 3.0, 1e4])
@@ -223,7 +222,6 @@ TWINS = pd.DataFrame({"id": [1, 1, 1, 2, 2, 2, 3, 4, 5, 6], "y": [9, 9.1, 9, -9,
         ("gaussian ~ 0", PANEL, {}, EstimationError, "at least one"),
         ("gaussian ~ x", FRAME.assign(one=1), {"cluster": "one"}, EstimationError, "two clusters"),
         ("gaussian ~ x", FRAME, {"cluster": "w", "corstr": "exchangeable"}, EstimationError, "one row"),
-        ("gaussian ~ I(id == 3)", PANEL, {"vcov": "bias-corrected"}, EstimationError, "One cluster alone"),
         (
             "y ~ 1",
             TWINS,

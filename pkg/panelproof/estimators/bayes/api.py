@@ -16,6 +16,7 @@ from panelproof.estimators.bayes.in_python.sampling import Run, Settings, sample
 from panelproof.estimators.bayes.in_python.scaling import Scaling
 from panelproof.estimators.bayes.layout import Layout, check_separation, lay_out_model
 from panelproof.estimators.bayes.priors import choose_priors
+from panelproof.estimators.common.binary_outcome import with_binary_outcome
 from panelproof.estimators.common.glm_fit import SelectedFormula, choose_family
 from panelproof.extras import require
 from panelproof.formula.binding import bind, check_parts
@@ -136,7 +137,7 @@ def _lay_out(formula: str, data: Any, family: str, offset: Any) -> Layout:
     spec = parse_formula(formula)
     check_parts(spec, "bayes")
     family = choose_family(family, OFFERED_FAMILIES, spec)
-    return lay_out_model(bind(spec, data, offset=offset), family)
+    return lay_out_model(bind(with_binary_outcome(spec, data, family), data, offset=offset), family)
 
 
 def _check_size(layout: Layout, settings: Settings) -> None:

@@ -10,6 +10,7 @@ import pandas as pd
 from panelproof.engines.python.sample import Sample
 from panelproof.errors import FormulaError, OptionError, check_choice
 from panelproof.estimators.common.checking import Checked
+from panelproof.estimators.common.empty_levels import levels_without_events
 from panelproof.estimators.common.fit import RegressionFit
 from panelproof.estimators.common.in_python.problem import outcome_and_weights
 from panelproof.estimators.common.records import Design
@@ -129,6 +130,7 @@ class GlmFit(RegressionFit):
     def _cautions(self) -> Iterator[Caution]:
         if self.after_selection:
             yield Caution(AFTER_SELECTION)
+        yield from levels_without_events(self)
 
     def _in_family(self, method: str) -> str:
         name = family_named(self.family).title

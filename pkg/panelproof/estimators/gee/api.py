@@ -3,13 +3,18 @@
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from panelproof.data.panel import Panel
+from panelproof.engines.python.sample import Sample
 from panelproof.errors import OptionError, check_choice
+from panelproof.estimators.common.binary_outcome import with_binary_outcome
 from panelproof.estimators.common.checking import check_engine
 from panelproof.estimators.common.glm_fit import SelectedFormula, choose_family
 from panelproof.estimators.gee.fit import GeeFit, choose_vcov, fit_model
 from panelproof.estimators.gee.records import CORRELATIONS, GEE_LINKS, GeeRequest
 from panelproof.formula.binding import bind, check_parts
+from panelproof.formula.model import BoundModel
 from panelproof.formula.spec import parse_formula
 from panelproof.preparing import Prepared, in_two_steps
 
@@ -25,7 +30,8 @@ def gee(
     cluster: str | None = None,
     offset: Any = None,
     weights: Any = None,
-    vcov: str = "robust",
+    precision_weights: bool = False,
+    vcov: str | None = None,
     engine: str = "r",
     verify: bool = True,
 ) -> Prepared[GeeFit]:
@@ -35,14 +41,17 @@ def gee(
         formula: "visits ~ age + female". It may hold offset(), and cbind(successes, failures) on the left.
         data: A `Panel` or, with `cluster`, a pandas, Polars or Arrow frame.
         family: "gaussian", "binomial", "poisson" or "gamma".
-        link: By default identity, logit, log and log. Also "log" for gaussian, "probit" and "cloglog" for
-            binomial, and "inverse" for gamma.
+        link: By default identity, logit, log and log. Also "log" for gaussian, "probit", "cloglog", "log" and
+            "identity" for binomial, "identity" for poisson, and "inverse" for gamma.
         corstr: The working correlation: "independence", "exchangeable" or, on a Panel, "ar1" (by calendar
-            distance) and "unstructured" (by pair of periods).
+            distance) and "unstructured" (by pair of periods). The first letters are enough.
         cluster: The column whose rows are correlated. By default a Panel's unit.
         offset: A column, an expression such as "log(exposure)" or an array, on the link's scale.
         weights: A column, an expression or an array.
-        vcov: "robust", "bias-corrected" (Mancl and DeRouen's, with t tests, for few clusters) or "model".
+        precision_weights: Say that the weights are inverse variances. Only then may they vary within a
+            cluster under a working correlation, where weights for dropout or sampling would bias the estimates.
+        vcov: "robust", "bias-corrected" (Mancl and DeRouen's, with t tests) or "model". By default robust, but
+            bias-corrected where a term has fewer than 30 effective clusters.
         engine: "r" or "python": which gives the answer.
         verify: Whether the other engine checks it.
     """
@@ -52,15 +61,37 @@ def gee(
     request = GeeRequest(
         family,
         GEE_LINKS[family][0] if link is None else check_choice("link", link, GEE_LINKS[family]),
-        check_choice("corstr", corstr, CORRELATIONS),
-        choose_vcov(vcov),
+        _choose_corstr(corstr),
+        None if vcov is None else choose_vcov(vcov),
     )
+    spec = with_binary_outcome(spec, data, family)
     model = bind(
         spec, data, cluster=_cluster_of(data, cluster, request.corstr), weights=weights, offset=offset
     )
     if len(model.clusters) != 1:
         raise OptionError("GEE takes one column as cluster=.")
+    if request.corstr != "independence" and not precision_weights:
+        _refuse_varying_weights(model, request.corstr)
     return partial(fit_model, model, request, engine, verify, isinstance(formula, SelectedFormula))
+
+
+def _choose_corstr(corstr: str) -> str:
+    completed = [name for name in CORRELATIONS if name.startswith(str(corstr).lower())]
+    return completed[0] if len(completed) == 1 else check_choice("corstr", corstr, CORRELATIONS)
+
+
+def _refuse_varying_weights(model: BoundModel, corstr: str) -> None:
+    sample = Sample(model) if model.weights is not None else None
+    if sample is None or (weights := sample.weights()) is None:
+        return
+    clusters = sample.groups(model.clusters[0])
+    one_of_each = np.empty(clusters.n)
+    one_of_each[clusters.codes] = weights
+    if not np.allclose(weights, one_of_each[clusters.codes], rtol=1e-6, atol=0):
+        raise OptionError(
+            f"The weights vary within clusters. If they are for dropout or sampling, corstr={corstr!r} would give "
+            "biased estimates: use corstr='independence'. If they are inverse variances, pass precision_weights=True."
+        )
 
 
 def _cluster_of(data: Any, cluster: str | None, corstr: str) -> str:

@@ -27,6 +27,7 @@ def compare_gee(model: BoundModel, r: GeeEstimate, python: GeeEstimate) -> list[
         close("working correlation", *alphas, scale=1.0),  # type: ignore[misc]
         same("terms that one cluster identifies", r.one_cluster, python.one_cluster),
         close("effective clusters", r.effective_clusters, python.effective_clusters, tolerance=1e-4),
+        same("choice of covariance", r.robust_variances is None, python.robust_variances is None),
         close("scale", r.scale, python.scale),
         close("quasi-likelihood", r.quasi_likelihood, python.quasi_likelihood),
         close("QIC's trace", r.cic, python.cic, max(r.cic, 1e-3)),

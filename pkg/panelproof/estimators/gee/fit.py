@@ -7,24 +7,27 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from panelproof.errors import EstimationError, UnsupportedError, check_choice
+from panelproof.errors import EstimationError, UnsupportedError, check_choice, joined
 from panelproof.estimators.common.cautions import few_clusters, without_tests
 from panelproof.estimators.common.checking import Once, run_checked
 from panelproof.estimators.common.glm_fit import GlmFit, common_fields
 from panelproof.estimators.gee import in_r as in_r
 from panelproof.estimators.gee.checks import compare_gee
 from panelproof.estimators.gee.in_python.equations import fit_gee
-from panelproof.estimators.gee.records import GEE_COVARIANCES, GeeEstimate, GeeRequest
+from panelproof.estimators.gee.records import FEW_CLUSTERS, GEE_COVARIANCES, GeeEstimate, GeeRequest
 from panelproof.estimators.gee.script import script
 from panelproof.formula.labels import Labeller
 from panelproof.formula.model import BoundModel, spell_level
 from panelproof.progress import showing_time
 from panelproof.results.cautions import Caution
+from panelproof.results.distributions import two_sided_p
 from panelproof.results.families import family_named
 from panelproof.results.script import Script
 
-_FEW_CLUSTERS = 20  # effective ones; more than least squares needs, since these are uncorrected z tests
 _OTHER_NAMES = {"naive": "model", "md": "bias-corrected", "bias_corrected": "bias-corrected"}
+_WHY_MOVED = (
+    "A term has fewer than 30 effective clusters, so the uncorrected sandwich's z test would reject too often"
+)
 _IN_WORDS = {
     "robust": "robust (sandwich), clustered by {}; no correction",
     "bias-corrected": "robust (sandwich), clustered by {}; Mancl and DeRouen's bias correction",
@@ -42,6 +45,18 @@ def choose_vcov(vcov: str) -> str:
 
 
 def fit_model(
+    model: BoundModel, request: GeeRequest, engine: str, verify: bool, after_selection: bool
+) -> "GeeFit":
+    try:
+        return _fit(model, request, engine, verify, after_selection)
+    except EstimationError:
+        if request.corstr != "unstructured" or request.period_scales:
+            raise
+    # geepack pools one scale, and where the periods' variances differ its correlations pass 1.
+    return _fit(model, request._replace(period_scales=True), engine, verify, after_selection)
+
+
+def _fit(
     model: BoundModel, request: GeeRequest, engine: str, verify: bool, after_selection: bool
 ) -> "GeeFit":
     in_python, credit = Once(partial(fit_gee, model, request)), "geepack"
@@ -62,18 +77,27 @@ def fit_model(
             engine, verify, in_r=by_geepack, in_python=in_python.result, compare=partial(compare_gee, model)
         )
     estimate = checked.answer
-    if request.vcov == "bias-corrected":
-        credit += ", with Mancl and DeRouen's covariance by panelproof's R code"
-    df = estimate.n_clusters - 1 if request.vcov == "bias-corrected" else np.inf
+    has_moved = estimate.robust_variances is not None
+    kind = "bias-corrected" if has_moved else request.vcov or "robust"
+    ours = {
+        "the correlations": request.period_scales,
+        "Mancl and DeRouen's covariance": kind == "bias-corrected",
+    }
+    if any(ours.values()):
+        credit += f", with {joined(part for part in ours if ours[part])} by panelproof's R code"
+    df = estimate.n_clusters - 1 if kind == "bias-corrected" else np.inf
+    if has_moved:
+        df = np.minimum(df, estimate.effective_clusters)
     fit = GeeFit(
         estimator="gee",
         title=f"{family_named(request.family).title} GEE, {request.link} link",
         **common_fields(model, checked, engine, credit, df),
-        covariance=_IN_WORDS[request.vcov].format(f"{model.clusters[0].label} ({estimate.n_clusters:,})"),
+        covariance=_IN_WORDS[kind].format(f"{model.clusters[0].label} ({estimate.n_clusters:,})"),
         family=request.family,
         link=request.link,
         corstr=request.corstr,
-        vcov_kind=request.vcov,
+        vcov_kind=kind,
+        period_scales=request.period_scales,
         verify=verify,
         after_selection=after_selection,
         estimate=estimate,
@@ -89,6 +113,7 @@ class GeeFit(GlmFit):
     corstr: str
     vcov_kind: str  # "robust", "bias-corrected" or "model"
     estimate: GeeEstimate
+    period_scales: bool = False  # unstructured correlations divide by each period's own scale
 
     @property
     def cluster_counts(self) -> tuple[int, ...]:
@@ -137,7 +162,7 @@ class GeeFit(GlmFit):
         Args:
             vcov: "robust", "bias-corrected" or "model".
         """
-        request = GeeRequest(self.family, self.link, self.corstr, choose_vcov(vcov))
+        request = GeeRequest(self.family, self.link, self.corstr, choose_vcov(vcov), self.period_scales)
         return fit_model(self.model, request, self.engine, self.verify, self.after_selection)
 
     def working_correlation(self) -> pd.DataFrame:
@@ -166,11 +191,30 @@ class GeeFit(GlmFit):
             correlation += f", alpha {low:.4f}" + (f" to {high:.4f}" if high > low else "")
         if self.corstr == "ar1":
             correlation += f" at one step ({self.model.source.grid})"
+        if self.period_scales:
+            correlation += ", with a scale for each period"
         return super()._summary_facts() | {
             "Clusters": f"{self.n_clusters:,}, of up to {self.estimate.largest_cluster:,} rows",
             "Correlation": correlation,
             "Fit": ", ".join(f"{name} {value:.6g}" for name, value in self.statistics().items()),
         }
+
+    def _inference_facts(self) -> dict[str, str]:
+        if self.estimate.robust_variances is None:
+            return super()._inference_facts()
+        why = f"{_WHY_MOVED}. p_robust is its p-value, and vcov='robust' gives it."
+        return {"Default": why} | super()._inference_facts()
+
+    def _summary_table(self, level: float, exponentiate: bool) -> pd.DataFrame:
+        table = super()._summary_table(level, exponentiate)
+        if self.estimate.robust_variances is not None:
+            table.insert(3, "df", self.df)
+            robust = self.coef / np.sqrt(self.estimate.robust_variances.clip(min=1e-300))
+            table["p_robust"] = np.where(self._untestable, np.nan, two_sided_p(robust, np.inf))
+        return table
+
+    def _wald_reference(self, matrix: np.ndarray) -> tuple[float, float]:
+        return 1.0, float(self.df[matrix.any(axis=0)].min())
 
     def _cautions(self) -> Iterator[Caution]:
         yield from super()._cautions()
@@ -188,9 +232,8 @@ class GeeFit(GlmFit):
         effective = (
             estimate.n_clusters if estimate.effective_clusters is None else estimate.effective_clusters
         )
-        # The correction does not exist where one cluster identifies a term.
-        remedy = "" if self._untestable.any() else "; use vcov='bias-corrected'"
-        yield from few_clusters(self, (effective < _FEW_CLUSTERS) & ~self._untestable, remedy)
+        is_few = (effective < FEW_CLUSTERS) & ~self._untestable
+        yield from few_clusters(self, is_few, "; leave out vcov= to correct for that")
 
     def table_notes(self) -> dict[str, str]:
         return super().table_notes() | {"Working correlation": self.corstr}
@@ -206,12 +249,15 @@ class GeeFit(GlmFit):
         structure = {
             "exchangeable": f"exchangeable (estimated at {alpha:.3f})",
             "ar1": f"AR(1) by calendar distance (estimated at {alpha:.3f} for one step)",
+            "unstructured": "unstructured" + (", with a scale for each period" if self.period_scales else ""),
         }.get(self.corstr, self.corstr)
         yield (
             f"The working correlation within each {cluster} ({self.n_clusters:,} clusters) is {structure}, "
             "and the moment estimators have no degrees-of-freedom correction."
         )
         yield f"Standard errors {_IN_A_SENTENCE[self.vcov_kind]}."
+        if self.estimate.robust_variances is not None:
+            yield f"{_WHY_MOVED}. A term's degrees of freedom are its effective clusters, up to G - 1."
         yield self._tests_sentence()
 
     def _script(self) -> Script:

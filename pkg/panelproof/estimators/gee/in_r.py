@@ -2,7 +2,13 @@
 
 from panelproof.engines.r.models import call_on
 from panelproof.estimators.common.in_r import names_in_r, read_design, scalars
-from panelproof.estimators.gee.records import MAX_AR1_SPAN, MAX_UNSTRUCTURED_PERIODS, GeeEstimate, GeeRequest
+from panelproof.estimators.gee.records import (
+    FEW_CLUSTERS,
+    MAX_AR1_SPAN,
+    MAX_UNSTRUCTURED_PERIODS,
+    GeeEstimate,
+    GeeRequest,
+)
 from panelproof.formula.model import BoundModel
 
 _LIMITS = {
@@ -10,6 +16,7 @@ _LIMITS = {
     "periods": MAX_UNSTRUCTURED_PERIODS,
     "cluster": 3000,
     "cells": 3e8,
+    "few_clusters": FEW_CLUSTERS,
 }
 
 
@@ -22,5 +29,6 @@ def fit_gee(model: BoundModel, request: GeeRequest, start: GeeEstimate | None) -
         **{name: reply[name] for name in ("coef", "vcov", "model_variances", "alpha")},
         one_cluster=tuple(int(at) - 1 for at in reply["one_cluster"]),
         effective_clusters=reply["effective_clusters"],
+        robust_variances=reply["robust_variances"],
         **scalars(reply, "scale n_clusters largest_cluster quasi_likelihood cic"),
     )

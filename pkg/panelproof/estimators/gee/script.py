@@ -17,6 +17,7 @@ _FAMILIES = {
     "poisson": ("poisson", "quasipoisson"),
     "gamma": ("Gamma", "Gamma"),
 }
+_BOUNDED = {("binomial", "log"), ("binomial", "identity"), ("poisson", "identity")}
 
 
 def script(fit: Any) -> Script:
@@ -41,6 +42,7 @@ def script(fit: Any) -> Script:
         "design": right_side(v.terms(fit.keys, intercept), intercept),
         "awkward": shared.defeats_optimisers(fit),
         "unit_size": unit_sizes.get(fit.link, ""),
+        "is_bounded": (fit.family, fit.link) in _BOUNDED,
         "share": share,
         "prior": prior,
         "period": period,

@@ -9,6 +9,7 @@ import pandas as pd
 
 from panelproof.data.panel import Panel
 from panelproof.errors import FormulaError, OptionError, check_choice, listing, warn, whole
+from panelproof.estimators.common.binary_outcome import with_binary_outcome
 from panelproof.estimators.common.checking import check_engine, run_checked
 from panelproof.estimators.common.glm_fit import (
     AFTER_SELECTION,
@@ -117,6 +118,7 @@ def lasso_select(
     rule = check_choice("rule", rule, _RULES)
     check_parts(spec, "lasso_select", {"offsets", "failures", "random_effects"})
     family = choose_family(family, LASSO_FAMILIES, spec)
+    spec = with_binary_outcome(spec, data, family)
     if not spec.regressors.intercept:
         raise FormulaError("The lasso needs an intercept. Remove the 0 or -1 from the formula.")
     cluster = data.unit if cluster is None and isinstance(data, Panel) else cluster

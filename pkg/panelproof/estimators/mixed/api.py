@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from panelproof.errors import FormulaError, OptionError
+from panelproof.estimators.common.binary_outcome import with_binary_outcome
 from panelproof.estimators.common.checking import check_engine
 from panelproof.estimators.common.glm_fit import SelectedFormula, choose_family, common_fields
 from panelproof.estimators.common.records import has_one_intercept
@@ -58,6 +59,7 @@ def glmm(
         raise OptionError(
             f"reml={reml!r} is not allowed. It is True or False, and REML needs family='gaussian'."
         )
+    spec = with_binary_outcome(spec, data, family)
     model = bind(spec, data, offset=offset)
     request = MixedRequest(
         family, family == "gaussian" and (reml is None or bool(reml)), _points(nagq, family, model)

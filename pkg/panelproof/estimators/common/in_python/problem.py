@@ -12,6 +12,7 @@ from panelproof.engines.python.rank import negligible_norms, orthonormalise
 from panelproof.engines.python.sample import Sample
 from panelproof.engines.python.versions import VERSIONS
 from panelproof.errors import DataError, EstimationError
+from panelproof.estimators.common.empty_levels import REASON
 from panelproof.estimators.common.in_python.separation import refuse_separation
 from panelproof.estimators.common.records import Design
 from panelproof.formula.model import BoundModel, ColumnKey
@@ -42,6 +43,27 @@ def usable_sample(model: BoundModel, family: str, whole: bool) -> Sample:
         label = model.variables[model.response].label
         raise DataError(f"The outcome {label} is the same in every row, so there is nothing to explain.")
     return sample
+
+
+def drop_levels_without_events(sample: Sample, family: Family) -> None:
+    """Drop a factor's levels whose outcomes all lie at one end of the range, unless just one level would stay."""
+    model, before = sample.model, None
+    factors = [term[0] for term in model.regressors.terms if len(term) == 1 and family.is_discrete]
+    while sample.n != before:
+        before = sample.n
+        for position in factors:
+            variable = model.variables[position]
+            if (
+                variable.levels is None
+                or variable.by is not None
+                or (variable.indicators and variable.references)
+            ):
+                continue
+            codes, sides = sample.values(position), family.sides(outcome_and_weights(sample)[0])
+            sizes = np.bincount(codes)
+            never_varies = np.abs(np.bincount(codes, sides)) == sizes
+            if np.count_nonzero(~never_varies) > 1:
+                sample.drop(never_varies[codes], REASON.format(variable.label))
 
 
 def check_outcome(sample: Sample, family: str, whole: bool) -> None:

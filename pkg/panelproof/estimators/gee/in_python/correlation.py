@@ -96,8 +96,13 @@ class Unstructured(Independence):
 
     def estimate(self, residuals: np.ndarray, scale: float) -> None:
         products = _sums_by_waves(residuals, self.starts, self._waves, self._n_waves)[self._upper]
-        self.alpha = products / scale / np.where(self._pairs > 0, self._pairs, np.nan)
+        self.alpha = (
+            products / self._scales(residuals, scale) / np.where(self._pairs > 0, self._pairs, np.nan)
+        )
         self._inverses = np.linalg.inv(self._matrices())
+
+    def _scales(self, residuals: np.ndarray, scale: float) -> np.ndarray | float:
+        return scale
 
     def _matrices(self) -> np.ndarray:
         """For each pattern, its correlations, padded with the identity."""
@@ -111,6 +116,18 @@ class Unstructured(Independence):
 
     def is_positive_definite(self) -> bool:
         return bool(np.linalg.eigvalsh(self._matrices()).min() > _NEARLY_SINGULAR)
+
+
+class UnstructuredByPeriod(Unstructured):
+    """Where the periods' variances differ, products over one pooled scale are no correlations."""
+
+    def __init__(self, starts: np.ndarray, periods: np.ndarray, weights: np.ndarray) -> None:
+        super().__init__(starts, periods, weights)
+        self._squared_weights = np.bincount(self._waves, weights**2)
+
+    def _scales(self, residuals: np.ndarray, scale: float) -> np.ndarray:
+        spreads = np.sqrt(np.bincount(self._waves, residuals**2) / self._squared_weights)
+        return np.outer(spreads, spreads)[self._upper]
 
 
 STRUCTURES = {

@@ -11,13 +11,14 @@ from panelproof.errors import EstimationError, check_choice
 from panelproof.estimators.common.in_python.problem import (
     Problem,
     build_problem,
+    drop_levels_without_events,
     group_runs,
     group_starts,
     sorting_order,
     usable_sample,
 )
-from panelproof.estimators.gee.in_python.correlation import STRUCTURES, Independence
-from panelproof.estimators.gee.records import GEE_LINKS, GeeEstimate, GeeRequest
+from panelproof.estimators.gee.in_python.correlation import STRUCTURES, Independence, UnstructuredByPeriod
+from panelproof.estimators.gee.records import FEW_CLUSTERS, GEE_LINKS, GeeEstimate, GeeRequest
 from panelproof.formula.model import BoundModel
 from panelproof.results.families import Link, family_named
 
@@ -151,14 +152,16 @@ def _starting_coefficients(problem: Problem, link: Link) -> np.ndarray:
     means = link.starting_means(problem.outcome, problem.weights)
     n = len(means)
     coef = (link.apply(means) - problem.offset) @ problem.basis / n
-    if link.needs_positive and not (problem.basis @ coef + problem.offset).min() > 0:
-        return (1 / means.mean() - problem.offset) @ problem.basis / n
+    fitted, (lowest, highest) = link.invert(problem.basis @ coef + problem.offset), problem.family.bounds
+    if not lowest <= fitted.min() <= fitted.max() <= highest:
+        return (link.apply(means.mean()) - problem.offset) @ problem.basis / n
     return coef
 
 
 def fit_gee(model: BoundModel, request: GeeRequest) -> GeeEstimate:
     family = family_named(check_choice("family", request.family, GEE_LINKS))
     sample = usable_sample(model, family.name, whole=False)
+    drop_levels_without_events(sample, family)
     clusters = sample.groups(model.clusters[0])
     if clusters.n < 2:
         raise EstimationError("GEE needs two clusters or more, and the usable rows form one.")
@@ -174,7 +177,8 @@ def fit_gee(model: BoundModel, request: GeeRequest) -> GeeEstimate:
     order = sorting_order(clusters.codes * (periods.max() + 1) + periods)
     periods = periods[order] if order is not None and len(periods) > 1 else periods
     problem, starts = build_problem(sample, family, order), group_starts(clusters.sizes)
-    correlation = STRUCTURES[request.corstr](starts, periods, problem.weights)
+    structure = UnstructuredByPeriod if request.period_scales else STRUCTURES[request.corstr]
+    correlation = structure(starts, periods, problem.weights)
 
     with np.errstate(all="ignore"):
         start = _starting_coefficients(problem, family.link(request.link))
@@ -189,11 +193,14 @@ def fit_gee(model: BoundModel, request: GeeRequest) -> GeeEstimate:
     inverse, scores = np.linalg.inv(information), equations.cluster_scores()
     robust = sandwich(inverse, plain_meat(Scores(scores)))
     covariance = inverse * equations.scale if request.vcov == "model" else robust
-    if request.vcov == "bias-corrected":
-        covariance = _mancl_derouen(equations, information, scores)
     transform = problem.transform
     quasi = family.quasi_likelihood(problem.outcome, equations.means)
     one_cluster, effective = _reliance(equations, clusters.sizes)
+    keys = problem.design.keys
+    tested = [at for at, key in enumerate(keys) if (key or len(keys) == 1) and at not in one_cluster]
+    moves = request.vcov is None and (effective[tested] < FEW_CLUSTERS).any()
+    if moves or request.vcov == "bias-corrected":
+        covariance = _mancl_derouen(equations, information, scores)
     return GeeEstimate(
         design=problem.design,
         coef=transform @ equations.coef,
@@ -209,6 +216,7 @@ def fit_gee(model: BoundModel, request: GeeRequest) -> GeeEstimate:
         cic=float((independent * robust).sum()),
         one_cluster=one_cluster,
         effective_clusters=effective,
+        robust_variances=np.diag(sandwich(transform, robust)) if moves else None,
     )
 
 
@@ -227,7 +235,9 @@ def _solved(
 ) -> _Equations:
     equations = _Equations(problem, request, correlation)
     try:
-        converged = equations.solve(start)
+        # What is no correlation at the independence fit is not worth iterating on.
+        is_estimated = request.corstr == "unstructured" and equations.move_to(start)
+        converged = (is_estimated and not correlation.is_positive_definite()) or equations.solve(start)
     except np.linalg.LinAlgError:
         converged = False
     if converged and not correlation.is_positive_definite():
@@ -246,12 +256,23 @@ def _mancl_derouen(equations: _Equations, information: np.ndarray, scores: np.nd
     """Mancl and DeRouen (2001): each cluster's score, through the information of all the other clusters."""
     whiten = np.linalg.inv(np.linalg.cholesky(information))
     changes, identity = scores @ whiten.T, np.eye(len(information))
-    for cluster in range(len(scores)):
-        own = whiten @ equations.information([(cluster, cluster + 1)]) @ whiten.T
-        if np.trace(own) > 0.99 and np.linalg.eigvalsh(own)[-1] > 1 - 1e-8:
-            raise EstimationError(
-                "One cluster alone identifies a coefficient, so the bias-corrected covariance does not exist. "
-                "Remove the term that singles it out."
-            )
-        changes[cluster] = np.linalg.solve(identity - own, changes[cluster])
+    starts = equations.correlation.starts
+    for first, last in group_runs(starts, len(information) ** 2):
+        rows = slice(starts[first], starts[last])
+        scaled = equations.problem.basis[rows] * equations.slopes[rows, None] @ whiten.T
+        solved = equations.correlation.solve(scaled, first, last)
+        if last - first == 1:
+            own = (scaled.T @ solved)[None]
+        else:
+            own = np.add.reduceat(scaled[:, :, None] * solved[:, None], starts[first:last] - starts[first])
+        # Along a direction that one cluster alone identifies, its score is zero and stays so.
+        is_high = np.einsum("gii->g", own) > 0.99
+        run = changes[first:last, :, None]
+        run[is_high] = _pseudo_inverse(identity - own[is_high]) @ run[is_high]
+        run[~is_high] = np.linalg.solve(identity - own[~is_high], run[~is_high])
     return sandwich(whiten.T, plain_meat(Scores(changes)))
+
+
+def _pseudo_inverse(matrices: np.ndarray) -> np.ndarray:
+    spectra, axes = np.linalg.eigh(matrices)
+    return axes / np.where(spectra > 1e-8, spectra, np.inf)[:, None] @ axes.swapaxes(1, 2)

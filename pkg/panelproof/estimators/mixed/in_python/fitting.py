@@ -8,6 +8,7 @@ from panelproof.errors import EstimationError, check_choice
 from panelproof.estimators.common.in_python.problem import (
     Problem,
     build_problem,
+    drop_levels_without_events,
     sorting_order,
     usable_sample,
 )
@@ -34,6 +35,7 @@ def fit_mixed(model: BoundModel, request: MixedRequest, hint: MixedEstimate | No
     """The highest maximum. `hint` is one more start."""
     family = family_named(check_choice("family", request.family, MIXED_LINKS))
     sample = usable_sample(model, family.name, whole=True)
+    drop_levels_without_events(sample, family)
     tuned = has_one_intercept(model)
     order = sorting_order(sample.groups(model.random_effects[0].grouping).codes) if tuned else None
     terms = build_terms(sample, order)
