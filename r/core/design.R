@@ -61,7 +61,7 @@ design_variable <- function(sample, variable, has_intercept) {
   }
   if (described$indicators) {
     omits_first <- or_else(described$omits_first, has_intercept && !length(described$by))
-    present <- setdiff(present, or_else(references, if (omits_first) present[1]))
+    present <- setdiff(present, c(or_else(references, if (omits_first) present[1]), described$omitted))
   }
   indicator_columns(values, present, if (length(described$by)) sample_values(sample, described$by) else 1)
 }

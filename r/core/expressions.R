@@ -5,8 +5,32 @@ operations <- list(
   negate = `-`, sum = function(...) Reduce(`+`, list(...)), `*` = `*`, `/` = `/`, `^` = `^`,
   `==` = `==`, `!=` = `!=`, `<` = `<`, `<=` = `<=`, `>` = `>`, `>=` = `>=`, `&` = `&`, `|` = `|`, `!` = `!`,
   `in` = function(values, ...) ifelse(is.na(values), NA, values %in% c(...)),
-  among = function(values, ...) values %in% c(...)
+  among = function(values, ...) values %in% c(...),
+  floor = floor, ceiling = ceiling, round = round, pmin = pmin, pmax = pmax,
+  ifelse = function(test, yes, no) ifelse(rep_len(test, max(lengths(list(test, yes, no)))) != 0, yes, no),
+  recode = function(x, ...) {
+    table <- matrix(c(...), ncol = 2)
+    table[match(x, table[, 1]), 2]
+  },
+  cut = function(x, right, closed, ...) .bincode(x, c(...), right == 1, closed == 1) - 1,
+  poly = function(x, ...) {
+    degree <- ...length() %/% 2
+    coefs <- list(alpha = c(...)[seq_len(degree)], norm2 = c(1, c(...)[-seq_len(degree)]))
+    stats::poly(x, degree = degree, coefs = coefs)[, degree]
+  },
+  bs = function(x, column, degree, low, high, ...) {
+    x <- finite_or_missing(x)
+    splines::bs(x, knots = c(...), degree = degree, intercept = TRUE, Boundary.knots = c(low, high))[, column + 1]
+  },
+  ns = function(x, column, intercept, low, high, ...) {
+    x <- finite_or_missing(x)
+    splines::ns(x, knots = c(...), intercept = intercept == 1, Boundary.knots = c(low, high))[, column + 1]
+  }
 )
+
+finite_or_missing <- function(x) {
+  replace(as.double(x), !is.finite(x), NA)
+}
 
 variable_name <- function(variable) {
   sprintf("v%04d_", variable)
@@ -24,7 +48,7 @@ evaluate <- function(model, expression, presence_only = FALSE) {
   kind <- expression[[1]]
   detail <- expression[[2]]
   if (kind == "constant") {
-    return(detail)
+    return(if (presence_only) 0 else detail)
   }
   if (kind == "column") {
     values <- model$columns[[detail + 1]]

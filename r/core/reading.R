@@ -8,6 +8,9 @@ read_formula <- function(request) {
   scope <- formula_scope(request)
   # Each variable's expression under its placeholder, and its value once something has needed it.
   variables <- list2env(list(calls = list(), texts = character(), values = list(), scope = scope))
+  inside <- if (length(request$subset)) eval(as_call(request$subset), scope) %in% 1 else TRUE
+  # fixest takes the subset before it places knots, and model.frame after.
+  if (request$reader == "fixest") scope$learns_from <- inside
   sides <- split_tree(request$formula, "~")
   parts <- split_tree(sides[[2]], "|")
   instrumented <- if (length(sides) == 3) list(parts[[length(parts)]], sides[[3]])
@@ -45,7 +48,7 @@ read_formula <- function(request) {
   )
   grouping <- c(unlist(effects), unlist(lapply(bars, function(bar) all.vars(bar[[3]]))))
   present <- Map(is_present, variables$values, names(variables$values) %in% grouping)
-  c(reading, list(complete = Reduce(`&`, present)))
+  c(reading, list(complete = Reduce(`&`, present, inside)))
 }
 
 # ---- From the tree to a formula ----
@@ -86,10 +89,10 @@ as_terms <- function(tree, variables) {
   if (head == "offset") {
     return(call("offset", as_variable(written[[2]], variables)))
   }
-  shift <- if (head %in% c("l", "f", "d")) match.call(function(x, k) NULL, written)
-  if (is.call(shift$k)) {
-    steps <- as.double(eval(shift$k, variables$scope))
-    each <- lapply(steps, function(k) as_variable(call(head, shift$x, k), variables))
+  shift <- if (head %in% c("l", "f", "d")) match.call(function(x, k, fill) NULL, written)
+  if (is.call(shift$k) || length(shift$fill)) {
+    steps <- as.double(eval(or_else(shift$k, 1), variables$scope))
+    each <- lapply(steps, function(k) as_variable(as.call(c(as.name(head), shift$x, k, shift$fill)), variables))
     return(call("(", Reduce(function(sum, more) call("+", sum, more), each)))
   }
   as_variable(if (head == "^") call("I", written) else written, variables)
@@ -125,9 +128,10 @@ as_variable <- function(call, variables) {
 
 # The columns, and the functions of the grammar that base R lacks. A new function of the grammar goes here.
 formula_scope <- function(request) {
-  shifted <- function(x, k = 1) {
+  shifted <- function(x, k = 1, fill = NULL) {
     if (length(x) == 1) x <- rep(x, request$n_rows)
-    x[rows_earlier(request$unit_codes, request$periods, k)]
+    rows <- rows_earlier(request$unit_codes, request$periods, k)
+    if (is.null(fill)) x[rows] else replace(x[rows], is.na(rows), fill)
   }
   as_factor <- function(x, ref = NULL) {
     if (is.logical(x)) x <- factor(x, c(FALSE, TRUE))
@@ -136,15 +140,25 @@ formula_scope <- function(request) {
   }
   functions <- list(
     l = shifted,
-    f = function(x, k = 1) shifted(x, -k),
-    d = function(x, k = 1) x - shifted(x, k),
+    f = function(x, k = 1, fill = NULL) shifted(x, -k, fill),
+    d = function(x, k = 1, fill = NULL) x - shifted(x, k, fill),
+    ifelse = function(test, yes, no) ifelse(rep_len(test, request$n_rows), yes, no),
     I = function(x) x,
     level_names = level_names,
     factor = as_factor, as.factor = as_factor, C = as_factor, relevel = as_factor,
-    i = function(factor_var, var = NULL, ref = NULL) {
-      is_reference <- !length(all.vars(substitute(var)))
-      coded <- as_factor(factor_var, c(ref, if (is_reference) var))
-      structure(list(factor = coded, by = if (!is_reference) as.double(var)), class = "indicators")
+    i = function(factor_var, var = NULL, ref = NULL, keep = NULL, bin = NULL, ref2 = NULL, keep2 = NULL, bin2 = NULL) {
+      coded <- as_factor(merged(as_factor(factor_var), bin), ref)
+      kept <- if (length(keep)) coded %in% level_names(keep, coded)
+      if (!is.factor(var)) {
+        return(structure(list(factor = coded, kept = kept, by = if (length(var)) as.double(var)), class = "indicators"))
+      }
+      var <- merged(var, bin2)
+      if (length(c(ref, keep, ref2, keep2))) {
+        kept <- or_else(kept, TRUE) & !coded %in% level_names(ref, coded) & !var %in% level_names(ref2, var)
+        if (length(keep2)) kept <- kept & var %in% level_names(keep2, var)
+      }
+      pairs <- categories(as.double(coded) * nlevels(var) + as.integer(var))
+      structure(list(factor = pairs, kept = kept), class = "indicators")
     }
   )
   columns <- lapply(request$columns, function(column) {
@@ -155,8 +169,48 @@ formula_scope <- function(request) {
     )
   })
   scope <- list2env(c(columns, functions), parent = baseenv())
+  scope$learns_from <- TRUE
+  list2env(learning_functions(scope), scope)
   scope$numeric_columns <- names(Filter(function(column) column$kind == "number", request$columns))
   scope
+}
+
+# R's own functions find their constants on the finite values, and R's own methods apply them to every row.
+learning_functions <- function(scope) {
+  seen <- function(x) as.double(x)[is.finite(x) & scope$learns_from]
+  basis <- function(make) {
+    function(x, ...) {
+      columns <- predict(make(seen(x), ...), finite_or_missing(x))
+      matrix(columns, length(x))
+    }
+  }
+  list(
+    poly = basis(stats::poly), bs = basis(splines::bs), ns = basis(splines::ns),
+    scale = function(x, ...) {
+      found <- attributes(scale(seen(x), ...))
+      (x - or_else(found$`scaled:center`, 0)) / or_else(found$`scaled:scale`, 1)
+    },
+    cut = function(x, breaks, labels = NULL, ...) {
+      # With a count of intervals, only the range of what is seen may decide their ends.
+      if (length(breaks) == 1) {
+        ends <- range(seen(x))
+        inside <- is.finite(x) & x >= ends[1] & x <= ends[2]
+        codes <- replace(rep(NA, length(x)), inside, cut(as.double(x)[inside], breaks, labels = FALSE, ...))
+      } else {
+        codes <- cut(as.double(x), breaks, labels = FALSE, ...)
+      }
+      if (isFALSE(labels)) codes else labelled(replace(codes, is.na(codes), 0L))
+    }
+  )
+}
+
+# `bins` lists the members of every new level, in order. A level takes the name of its first member.
+merged <- function(coded, bins) {
+  if (length(bins)) {
+    bins <- lapply(bins, level_names, coded)
+    levels(coded) <- setNames(bins, vapply(bins, `[`, "", 1))
+  }
+  coded
 }
 
 # Code 0 is missing.
@@ -197,6 +251,9 @@ variable_value <- function(name, variables) {
 is_present <- function(value, is_grouping) {
   if (inherits(value, "indicators")) {
     return(!is.na(value$factor) & is.finite(or_else(value$by, 0)))
+  }
+  if (is.matrix(value)) {
+    return(is.finite(rowSums(value)))
   }
   if (is.factor(value) || is_grouping) !is.na(value) else is.finite(value)
 }

@@ -6,8 +6,22 @@ read_columns <- function(terms, variables, rows, reader, absorbed) {
   by_term <- variables_by_term(terms)
   used <- setNames(nm = unique(unlist(by_term)))
   values <- lapply(used, function(name) on_rows(variable_value(name, variables), rows))
+  of_numbers <- vapply(variables$calls[names(values)], is_of_numbers, TRUE, variables$scope$numeric_columns)
+  # A basis stands for its columns, each in a term of its own.
+  members <- as.list(used)
+  for (name in names(Filter(is.matrix, values))) {
+    members[[name]] <- paste0(name, "column", seq_len(ncol(values[[name]])))
+    values[members[[name]]] <- split(values[[name]], col(values[[name]]))
+    of_numbers[members[[name]]] <- of_numbers[name]
+    values[[name]] <- NULL
+  }
+  if (!all(used %in% names(values))) {
+    by_term <- do.call(c, lapply(by_term, function(term) {
+      products <- as.matrix(expand.grid(members[term]))
+      unname(split(products, row(products)))
+    }))
+  }
   design <- if (reader == "fixest" && suits_fixest(values, by_term)) {
-    of_numbers <- vapply(variables$calls[names(values)], is_of_numbers, TRUE, variables$scope$numeric_columns)
     fixest_columns(values, of_numbers, by_term, intercept, length(rows))
   } else {
     lm_columns(values, by_term, intercept, length(rows))
@@ -20,7 +34,11 @@ on_rows <- function(value, rows) {
   if (inherits(value, "indicators")) {
     coded <- droplevels(value$factor[rows])
     references <- match(attr(value$factor, "reference"), levels(coded))
-    return(list(codes = as.integer(coded), by = value$by[rows], references = references))
+    kept <- if (length(value$kept)) setdiff(as.integer(coded)[value$kept[rows]], references)
+    return(list(codes = as.integer(coded), by = value$by[rows], references = references, kept = kept))
+  }
+  if (is.matrix(value)) {
+    return(value[rows, , drop = FALSE])
   }
   if (!is.factor(value)) {
     return(value[rows])
@@ -30,7 +48,8 @@ on_rows <- function(value, rows) {
 }
 
 is_of_numbers <- function(call, numeric_columns) {
-  all(all.vars(call) %in% numeric_columns) && !any(all.names(call) %in% c("factor", "as.factor", "C", "relevel"))
+  factors <- c("factor", "as.factor", "C", "relevel", "cut")
+  all(all.vars(call) %in% numeric_columns) && !any(all.names(call) %in% factors)
 }
 
 # fixest differs from model.matrix only over conditions and i(), and takes as long to ask as a small fit does.
@@ -61,6 +80,7 @@ fixest_columns <- function(values, of_numbers, by_term, intercept, n) {
       data[[name]] <- value$codes
       data[[paste0(name, "by")]] <- value$by
       references <- if (length(value$references)) sprintf("ref = c(%s)", toString(value$references))
+      if (length(value$kept)) references <- sprintf("keep = c(%s)", toString(value$kept))
       spelt[name] <- sprintf("i(%s)", toString(c(name, if (length(value$by)) paste0(name, "by"), references)))
     } else if (is.logical(value) && of_numbers[name]) {
       data[[name]] <- as.double(value)
@@ -91,7 +111,8 @@ lm_columns <- function(values, by_term, intercept, n) {
   }
   values <- lapply(values, function(value) {
     if (is.list(value)) {
-      outer(value$codes, setdiff(seq_len(max(value$codes)), value$references), `==`) * or_else(value$by, 1)
+      shown <- if (is.null(value$kept)) setdiff(seq_len(max(value$codes)), value$references) else value$kept
+      outer(value$codes, shown, `==`) * or_else(value$by, 1)
     } else if (nlevels(value) == 1) {
       rep(1, n)
     } else {

@@ -4,6 +4,9 @@
 settle_sample <- function(model) {
   sample <- list(model = model, values = list(), rows = seq_len(model$n_rows), dropped = integer())
   if (length(model$subset)) sample$rows <- which(model$subset)
+  if (length(model$condition)) {
+    sample <- drop_rows(sample, !sample_values(sample, model$condition) %in% 1, "outside the subset")
+  }
   for (variable in model$required) {
     values <- variable_values(model, variable)
     sample$values[[variable]] <- values
@@ -47,6 +50,9 @@ drop_rows <- function(sample, unwanted, reason) {
 
 # Drops the rows that are alone in a fixed effect, until that leaves no other row alone.
 drop_singletons <- function(sample) {
+  if (isTRUE(sample$model$keeps_singletons)) {
+    return(sample)
+  }
   repeat {
     alone <- FALSE
     for (grouping in sample$model$fixed_effects) {

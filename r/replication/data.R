@@ -14,6 +14,9 @@ read_data <- function(file, numbers) {
 # The row of the same unit k periods earlier, which need not be the previous row.
 row_before <- function(unit, period, k) match(paste(unit, period - k), paste(unit, period))
 
+# Splines stop at an infinite value. Its row leaves the sample either way.
+finite_or_missing <- function(x) replace(x, !is.finite(x), NA)
+
 # The rows where every needed column is present and finite.
 complete_rows <- function(data, needed) {
   usable <- function(x) if (is.numeric(x)) is.finite(x) else !is.na(x)

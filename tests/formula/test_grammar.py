@@ -89,7 +89,7 @@ def test_random_effects_expand_as_in_lme4():
         ("y ~ system('touch hacked')", "no function system"),
         ("y ~ I(__import__('os').getcwd())", "Cannot read"),
         ("y ~ x; z", "';' has no meaning"),
-        ("y ~ np.log(size)", "Did you mean 'log'"),
+        ("y ~ np.logg(size)", "Did you mean 'log'"),
         ("y ~ (x + z)^2", "not a term"),
         ("y ~ x +", "it ends"),
         ("y ~ `x", "never closed"),

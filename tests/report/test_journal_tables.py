@@ -21,10 +21,9 @@ def traffic_deaths():
         punish=((data.jail == "yes") | (data.service == "yes")).astype(float).where(data.jail.notna()),
         miles=data.miles / 1000,
     )
-    panel, ends = (
-        pp.Panel(data, "state", "year"),
-        pp.Panel(data[data.year.isin([1982, 1988])], "state", "year"),
-    )
+    panel = pp.Panel(data, "state", "year")
+    # The book counts California, which has one usable row in these two years.
+    ends = {"subset": "year %in% c(1982, 1988)", "keep_singletons": True}
     laws, economy, effects = "C(age, ref=21) + punish + miles", "unemp + log(income)", "factor(year) | state"
     fits = [
         pp.feols("rate ~ beertax", panel, vcov="HC1"),
@@ -33,7 +32,7 @@ def traffic_deaths():
         pp.feols(f"rate ~ beertax + {laws} + {economy} + {effects}", panel, vcov="CR1"),
         pp.feols(f"rate ~ beertax + {laws} + {effects}", panel, vcov="CR1"),
         pp.feols(f"rate ~ beertax + drinkage + punish + miles + {economy} + {effects}", panel, vcov="CR1"),
-        pp.feols(f"rate ~ beertax + {laws} + {economy} + {effects}", ends, vcov="CR1"),
+        pp.feols(f"rate ~ beertax + {laws} + {economy} + {effects}", panel, vcov="CR1", **ends),
     ]
     return pp.table(
         fits,
@@ -66,14 +65,10 @@ def test_stock_and_watsons_table():
         "Time effects = 0": [gap, gap, 4.22, 10.12, 3.48, 10.28, 37.49],
         "Drinking ages = 0": [gap, gap, gap, 0.35, 1.41, gap, 0.42],
         "Economy = 0": [gap, gap, gap, 29.62, gap, 31.96, 25.20],
-        "Adjusted R²": [0.091, 0.889, 0.891, 0.926, 0.893, 0.926],
+        "Adjusted R²": [0.091, 0.889, 0.891, 0.926, 0.893, 0.926, 0.899],
     }
-    # In the last column the book counts California, which has one usable row, in its small-sample factor.
-    factor = (48 / 47 * 94 / 85) / (47 / 46 * 93 / 84)
     for label, values in published.items():
-        found = numbers(label)[0]
-        np.testing.assert_array_equal(found[:6], values[:6], label)
-        assert label == "Adjusted R²" or found[6] == pytest.approx(values[6] * factor, abs=0.01)
+        np.testing.assert_array_equal(numbers(label)[0], values, label)
     assert cells.loc["Time effects"].tolist() == ["No"] * 2 + ["Yes"] * 5
     assert not {"Model", "Verification"} & set(cells.index)
 

@@ -21,6 +21,8 @@ _NUMBERS = [
     *["x", "z", "x", "z", "treat", "gappy", "`a b`", "log(size)", "log(size, 2)", "log(size, base = 3)"],
     *["log2(size)", "log10(size)", "log1p(size)", "exp(z)", "sqrt(size)", "abs(x)", "asinh(z)", "I(x^2)"],
     *["I(x/size - 1)", "I(-z^2 + 2 * x)", "I(x * flag)", "as.numeric(z > 0)", "as.numeric(flag)"],
+    *["round(x, 1)", "floor(z)", "ceiling(size)", "ifelse(z > 0, gappy, 1)", "pmin(x, z)", "pmax(gappy, 0)"],
+    *["poly(z, 2, raw = TRUE)", "ns(x, knots = 0, Boundary.knots = c(-1, 1))"],
 ]
 _CONDITIONS = [
     *["I(x > 0)", "I(year >= 2004)", "I(k %in% c(1, 2))", "I(k %in% 2:3)", "I(!k %in% 1)", "I(k == 2)"],
@@ -40,9 +42,18 @@ _OF_FIXEST = [
     *["i(g)", "i(g)", "i(k)", "i(flag)", "i(g, x)", "i(h, flag)", 'i(g, ref = "b")', "i(k, ref = c(1, 3))"],
     *["i(year, treat, ref = 2003)", "l(x)", "l(z, 2)", "l(x, 0:1)", "l(z, -1)", "f(x)", "f(z, 1:2)", "d(x)"],
     *["d(z, 2)", "l(g)", "l(flag)", "l(log(size))", "I(l(x) > 0)", "z^2"],
+    *[
+        "poly(x, 2)",
+        "bs(gappy, df = 4)",
+        "ns(z, 2)",
+        "scale(gappy)",
+        "i(k, keep = 1:2)",
+        "i(g, i.treat, ref2 = 0)",
+    ],
+    *["i(year, bin = list(early = 2001:2003))", "l(gappy, 1, 0)"],
 ]
 # fixest multiplies before it compares, and reads x:(z > 0) as I(x * z > 0).
-_OF_LM = ["(z > 0.2)", "(year < 2003)", "(!post)"]
+_OF_LM = ["(z > 0.2)", "(year < 2003)", "(!post)", "cut(x, c(-Inf, 0, 0.5, Inf))", "factor(round(w))"]
 _SHAPES = [
     *["{0}"] * 8,
     *["{0}:{1}"] * 4,
@@ -71,6 +82,7 @@ _RANDOM = [
 
 _IN_R = """
 library(fixest)
+library(splines)
 d$flag <- d$flag == "True"
 d$post <- d$post == "True"
 d$day <- as.Date(d$day)

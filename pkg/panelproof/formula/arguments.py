@@ -27,6 +27,22 @@ def only_argument(call: Call) -> Node:
     return argument
 
 
+def shift_arguments(call: Call) -> tuple[Node, Node | None, Node | None]:
+    """What l(), f() or d() shifts, by how many steps, and what fills in where there is no such row."""
+    keywords = tuple(("k" if key in ("lag", "lead") else key, value) for key, value in call.keywords)
+    shifted, steps, fill = match_arguments(Call(call.function, call.arguments, keywords), "x", "k", "fill")
+    assert shifted is not None
+    return shifted, steps, fill
+
+
+def flag(node: Node | None, default: bool) -> bool:
+    if node is None:
+        return default
+    if not (isinstance(node, Literal) and isinstance(node.value, bool)):
+        raise FormulaError(f"{spell(node)} must be TRUE or FALSE.")
+    return node.value
+
+
 def constants(node: Node) -> list[Constant]:
     """The values of 3, -1, "a", 1:4 or c(...) of those."""
     match node:
@@ -35,7 +51,7 @@ def constants(node: Node) -> list[Constant]:
         case Group(inner):
             return constants(inner)
         case Unary("-", operand):
-            return [-float(value) for value in _numbers(operand)]
+            return [-float(value) for value in numbers(operand)]
         case Binary(":", left, right):
             start, stop = whole_number(left), whole_number(right)
             _check_count(abs(stop - start))
@@ -52,15 +68,22 @@ def constants(node: Node) -> list[Constant]:
     )
 
 
-def _numbers(node: Node) -> list[float]:
+def numbers(node: Node) -> list[float]:
     values = constants(node)
     if not all(isinstance(value, float) for value in values):
         raise FormulaError(f"{spell(node)} must be a number.")
     return [float(value) for value in values]
 
 
+def number(node: Node) -> float:
+    value, *more = numbers(node)
+    if more:
+        raise FormulaError(f"{spell(node)} must be one number.")
+    return value
+
+
 def whole_numbers(node: Node) -> list[int]:
-    values = _numbers(node)
+    values = numbers(node)
     if not all(value.is_integer() and abs(value) < 1e9 for value in values):
         raise FormulaError(f"{spell(node)} must be a whole number, below a billion.")
     return [int(value) for value in values]

@@ -54,9 +54,11 @@ def bind(
     cluster: Clusters = None,
     weights: Any = None,
     offset: Any = None,
+    subset: Any = None,
+    keep_singletons: bool = False,
     written: str | None = None,
 ) -> BoundModel:
-    """`data` is a Panel or a frame; `weights` and `offset` are columns, expressions or arrays.
+    """`data` is a Panel or a frame; `weights`, `offset` and `subset` are columns, expressions or arrays.
 
     Where `formula` was put together from expanded terms, `written` says the same without that expansion.
     """
@@ -64,7 +66,12 @@ def bind(
     source, unit_codes, periods, coded = _open(data)
     frame, weights_node = _numeric_option(source.frame, "weights", weights)
     frame, offset_node = _numeric_option(frame, "offset", offset)
-    compiler = Compiler(frame, has_time=periods is not None, coded=coded)
+    frame, subset_node = _numeric_option(frame, "subset", subset)
+    if not isinstance(keep_singletons, bool | np.bool_):
+        raise OptionError("keep_singletons= takes True or False.")
+    compiler = Compiler(frame, unit_codes, periods, coded)
+    condition = compiler.condition(subset_node, spec.reader) if subset_node else None
+    given = {"subset": subset_node and spell(subset_node), "keep_singletons": bool(keep_singletons)}
 
     def block(terms: Terms, absorbed_intercept: bool) -> Block:
         return compiler.block(terms, spec.reader, absorbed_intercept)._replace(true_first=True)
@@ -94,7 +101,10 @@ def bind(
             "cluster": cluster,
             "weights": weights_node and spell(weights_node),
             "offset": offset_node and spell(offset_node),
+            **{name: value for name, value in given.items() if value},
         },
+        condition=condition,
+        keeps_singletons=bool(keep_singletons),
         columns=tuple(compiler.columns),
         variables=tuple(compiler.variables),
         reading=Reading(written or spec.text),
@@ -106,8 +116,9 @@ def bind(
 
 def with_clusters(model: BoundModel, cluster: Clusters) -> BoundModel:
     """The same model under other clusters. The engines keep their fit if the sample cannot change."""
-    compiler = Compiler(model.source.frame, has_time=model.periods is not None, coded={})
-    compiler.columns, compiler.variables = list(model.columns), list(model.variables)
+    compiler = Compiler(model.source.frame, model.unit_codes, model.periods)
+    compiler.columns += model.columns
+    compiler.variables += model.variables
     clusters = _clusters(compiler, cluster)
     other = replace(
         model, clusters=clusters, columns=tuple(compiler.columns), variables=tuple(compiler.variables)
@@ -153,6 +164,7 @@ def rebind(model: BoundModel, data: Any, variables: Collection[int]) -> tuple[Bo
         unit_codes=unit_codes,
         periods=periods,
         subset=None,
+        condition=None,
         same_fit_as=None,
     )
     return rebound, frame.index
@@ -213,7 +225,7 @@ def _numeric_option(frame: pd.DataFrame, option: str, given: Any) -> tuple[pd.Da
         return frame, None if given is None else _option_node(frame, given)
     if np.shape(given) != (len(frame),):
         raise OptionError(
-            f"{option}= takes a column name, or one number for each of the {len(frame):,} rows."
+            f"{option}= takes a column name, an expression, or one value for each of the {len(frame):,} rows."
         )
     if isinstance(given, pd.Series) and not given.index.equals(frame.index):
         raise OptionError(f"{option}= is a Series whose index is not the data's. Add it as a column instead.")

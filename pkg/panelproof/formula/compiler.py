@@ -1,16 +1,37 @@
 """One variable of a formula to an expression on raw columns, checked against their types."""
 
+import itertools
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from panelproof.data.coding import Coded, encode, factor_order, reorder
 from panelproof.data.frames import as_numbers, column, kind_of, refuse_numbers_as_text
-from panelproof.errors import DataError, FormulaError, did_you_mean
-from panelproof.formula.arguments import Constant, constants, match_arguments, only_argument, whole_number
-from panelproof.formula.model import Block, Expression, RawColumn, Variable, parts, spell_level
+from panelproof.errors import DataError, FormulaError, LimitError, did_you_mean
+from panelproof.formula.arguments import (
+    Constant,
+    constants,
+    match_arguments,
+    number,
+    only_argument,
+    shift_arguments,
+    whole_number,
+)
+from panelproof.formula.calculator import Calculator
+from panelproof.formula.indicators import Choice, find_level, find_levels, merge_levels, read_indicators
+from panelproof.formula.learning import BASES, FORMS, Learner
+from panelproof.formula.model import (
+    MAX_COLUMNS,
+    Block,
+    Expression,
+    RawColumn,
+    Variable,
+    applied,
+    parts,
+    spell_level,
+)
 from panelproof.formula.spec import SHIFTS, Terms
 from panelproof.formula.syntax import (
     Binary,
@@ -26,15 +47,39 @@ from panelproof.formula.syntax import (
     walk,
 )
 
-MATHS = ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "asinh")
+MATHS = ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "asinh", "floor", "ceiling")
 FACTORS = ("factor", "as.factor", "C", "relevel")
-FUNCTIONS = (*MATHS, *FACTORS, *SHIFTS, "I", "i", "as.numeric", "interaction")
+FUNCTIONS = (
+    *MATHS,
+    *FACTORS,
+    *SHIFTS,
+    "I",
+    "i",
+    "as.numeric",
+    "interaction",
+    *FORMS,
+    "round",
+    "ifelse",
+    "pmin",
+    "pmax",
+)
+# Other names for those functions, as the users of pyfixest and statsmodels write them.
+ALIASES = {f"np.{name}": name for name in (*MATHS[:7], "asinh", "floor", "round")} | {
+    "np.absolute": "abs",
+    "np.arcsinh": "asinh",
+    "np.ceil": "ceiling",
+    "np.where": "ifelse",
+    "np.minimum": "pmin",
+    "np.maximum": "pmax",
+    "np.power": "^",
+    "splines::bs": "bs",
+    "splines::ns": "ns",
+}
 _ARITHMETIC = ("*", "/", "^")
 _LOGIC = ("==", "!=", "<", "<=", ">", ">=", "&", "|")
 _EXACT_LOGS: dict[Node | None, str] = {Literal(2.0): "log2", Literal(10.0): "log10"}
 _FALSE_TRUE = pd.Index([False, True])
 _HINTS = {
-    "poly": "Write x + I(x^2).",
     "lag": "Write l(x, 1).",
     "lead": "Write f(x, 1).",
     "diff": "Write d(x).",
@@ -51,10 +96,19 @@ class _Value(NamedTuple):
 class Compiler:
     """Collects the raw columns and the variables of one model."""
 
-    def __init__(self, frame: pd.DataFrame, *, has_time: bool, coded: dict[str, Coded]) -> None:
-        self.frame, self.has_time, self._coded = frame, has_time, coded
+    def __init__(
+        self,
+        frame: pd.DataFrame,
+        unit_codes: np.ndarray | None = None,
+        periods: np.ndarray | None = None,
+        coded: dict[str, Coded] | None = None,
+    ) -> None:
+        self.frame, self.has_time, self._coded = frame, periods is not None, coded or {}
         self.columns: list[RawColumn] = []
         self.variables: list[Variable] = []
+        self._calculator = Calculator(self.columns, len(frame), unit_codes, periods)
+        self._learns_from: np.ndarray | slice = slice(None)
+        self._times_learned = 0
         self._column_positions: dict[tuple[str, str], int] = {}
         self._variable_positions: dict[tuple[Node, str], int] = {}
 
@@ -62,12 +116,42 @@ class Compiler:
         """The position of a variable that must be numeric, such as an outcome."""
         return self._variable(node, "number")
 
+    def condition(self, node: Node, reader: str) -> int:
+        """The position of the variable that picks the rows. fixest places knots by those rows, and lm by all."""
+        position = self.number(node)
+        values = self._calculate(self.variables[position].expression)
+        if not np.isin(values[~np.isnan(values)], (0, 1)).all():
+            raise DataError(
+                f"subset= must be true or false in each row, as 'year >= 2004' is. {spell(node)} is not."
+            )
+        if not (values == 1).any():
+            raise DataError(f"No row is in the subset {spell(node)}.")
+        if reader == "fixest":
+            self._learns_from = values == 1
+        return position
+
+    def levels(self, node: Node) -> pd.Index:
+        levels = self._value(node, "factor").levels
+        assert levels is not None
+        return levels
+
+    def is_text(self, node: Node) -> bool:
+        """Whether these are labels with no order of their own."""
+        node = _unwrapped(node)
+        if self.kind(node) != "category" or not isinstance(node, Name):
+            return False
+        return not isinstance(column(self.frame, node.name).dtype, pd.CategoricalDtype)
+
     def block(self, terms: Terms, reader: str, absorbed_intercept: bool) -> Block:
         """The variables of each term, as `reader` takes them there."""
         role = "plain" if reader == "fixest" and self._is_all_numbers(terms) else "regressor"
-        positions = {node: self._variable(node, role) for node in terms.variables}
-        in_terms = [tuple(positions[node] for node in term) for term in terms.terms]
-        variables = list(positions.values())
+        positions = {node: self._basis(node) or [self._variable(node, role)] for node in terms.variables}
+        # A term with a basis becomes a term for each of its columns, of which the first varies fastest.
+        products = (itertools.product(*map(positions.__getitem__, term[::-1])) for term in terms.terms)
+        in_terms = [term[::-1] for term in itertools.islice(itertools.chain(*products), MAX_COLUMNS + 1)]
+        if len(in_terms) > MAX_COLUMNS:
+            raise LimitError(f"The formula expands to over {MAX_COLUMNS:,} columns. Cross fewer variables.")
+        variables = list(itertools.chain(*positions.values()))
         # An i() that is a term by itself leaves out its first level, unless it is the first such term
         # and there is no intercept. Within an interaction it is another variable, and has every level.
         lone = [
@@ -77,9 +161,8 @@ class Compiler:
             (crossed,) = in_terms[at]
             in_terms[at] = (len(self.variables),)
             variables.insert(variables.index(crossed), len(self.variables))
-            self.variables.append(
-                replace(self.variables[crossed], omits_first=self.variables[crossed].by is None)
-            )
+            variable = self.variables[crossed]
+            self.variables.append(replace(variable, omits_first=variable.by is None and not variable.omitted))
         used = {position for term in in_terms for position in term}
         return Block(tuple(in_terms), terms.intercept, tuple(v for v in variables if v in used))
 
@@ -89,9 +172,9 @@ class Compiler:
             others = [node for node in term if not (isinstance(node, Call) and node.function == "i")]
             if len(others) == len(term):
                 inner = (found for node in term for found, _ in walk(node))
-                if any(self._kind(found) != "number" for found in inner):
+                if any(self.kind(found) != "number" or function_of(found) == "cut" for found in inner):
                     return False
-            elif len(others) < len(term) - 1 or "category" in map(self._kind, others):
+            elif len(others) < len(term) - 1 or "category" in map(self.kind, others):
                 return False
         return True
 
@@ -101,7 +184,7 @@ class Compiler:
 
     def _variable(self, node: Node, role: str) -> int:
         if (node, role) not in self._variable_positions:
-            function = node.function if isinstance(node, Call) else None
+            function, times_learned = function_of(node), self._times_learned
             if role in ("regressor", "plain") and isinstance(node, Call) and function in ("i", *FACTORS):
                 variable = self._indicators(node) if function == "i" else self._factor(node)
             elif role in ("number", "plain"):
@@ -113,8 +196,34 @@ class Compiler:
                     f"{spell(node)} is a constant. Put backticks around a column of that name."
                 )
             self._variable_positions[node, role] = len(self.variables)
-            self.variables.append(variable)
+            self.variables.append(replace(variable, learned=self._times_learned > times_learned))
         return self._variable_positions[node, role]
+
+    def _basis(self, node: Node) -> list[int]:
+        """The positions of the columns of a poly(), bs() or ns(), and none for any other variable."""
+        if not isinstance(node, Call) or function_of(node) not in BASES:
+            return []
+        times_learned, learner = self._times_learned, self._learner(node)
+        columns, first, name = learner.basis(), len(self.variables), spell(node)
+        learned = learner.has_learned or self._times_learned > times_learned
+        for at, expression in enumerate(columns, 1):
+            label = f"{name}{at}" if len(columns) > 1 else name
+            self.variables.append(Variable(label, expression, basis=name, learned=learned))
+        return list(range(first, len(self.variables)))
+
+    def _learner(self, call: Call) -> Learner:
+        function = function_of(call)
+        inner = match_arguments(call, *FORMS[function])[0]
+        assert inner is not None
+        if not column_names(inner):
+            raise FormulaError(f"In {spell(call)}: {spell(inner)} is a constant. Name a column.")
+        expression = self._numeric(inner)
+        values = self._calculate(expression)[self._learns_from]
+        return Learner(call, function, expression, values[np.isfinite(values)])
+
+    def _calculate(self, expression: Expression) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return np.broadcast_to(self._calculator.evaluate(expression), len(self.frame))
 
     def _factor(self, call: Call) -> Variable:
         inner, reference = match_arguments(call, "x", "ref")
@@ -128,19 +237,49 @@ class Compiler:
         return Variable(spell(call), *value, references)
 
     def _indicators(self, call: Call) -> Variable:
-        inner, by, reference = match_arguments(call, "factor_var", "var", "ref")
-        assert inner is not None
-        if isinstance(by, Literal | Unary) and reference is None:
-            by, reference = None, by
-        value = self._value(inner, "factor")
-        references = self._references(inner, value, reference)
-        slope = None if by is None else self.number(by)
-        return Variable(spell(inner), *value, references, indicators=True, by=slope, omits_first=False)
+        first, second = read_indicators(call, self.frame.columns)
+        expression, levels, references, omitted = self._chosen(first)
+        label, slope = spell(first.factor), None
+        if second and self.kind(second.factor) == "category":
+            other, inner, *left_out = self._chosen(second)
+            if len(levels) * len(inner) > 100 * MAX_COLUMNS:
+                raise LimitError(
+                    f"{spell(call)} has too many pairs of levels. Absorb them as a^b, after a bar."
+                )
+            expression = applied(
+                "sum",
+                _recoded(expression, np.arange(len(levels)) * len(inner)),
+                _recoded(other, range(len(inner))),
+            )
+            kept = np.ones((len(levels), len(inner)), dtype=bool)
+            kept[[*references, *omitted], :] = kept[:, [*left_out[0], *left_out[1]]] = False
+            name = spell(_unwrapped(second.factor))
+            levels = pd.Index([f"{spell_level(a)}:{name}::{spell_level(b)}" for a in levels for b in inner])
+            references, omitted = (), tuple(np.flatnonzero(~kept).tolist())
+        elif second:
+            slope = self.number(second.factor)
+        if first.keep or (second and second.keep):
+            # With keep=, no first level is left out as well. The code after the last stands for none.
+            omitted = omitted or (len(levels),)
+        return Variable(
+            label, expression, levels, references, True, slope, omits_first=False, omitted=omitted
+        )
+
+    def _chosen(self, choice: Choice) -> tuple[Expression, pd.Index, tuple[int, ...], tuple[int, ...]]:
+        """A factor's codes and levels after any merging, its references, and the levels that it does not keep."""
+        expression, levels = self._value(choice.factor, "factor")
+        assert levels is not None
+        if choice.bin:
+            levels, places = merge_levels(choice, levels, self.is_text(choice.factor))
+            expression = _recoded(expression, places)
+        references = self._references(choice.factor, _Value(expression, levels), choice.ref)
+        kept = find_levels(choice.factor, levels, choice.keep) if choice.keep else range(len(levels))
+        return expression, levels, references, tuple(sorted(set(range(len(levels))) - set(kept)))
 
     def _references(self, node: Node, value: _Value, reference: Node | None) -> tuple[int, ...]:
         assert value.levels is not None
         wanted = [] if reference is None else constants(reference)
-        return tuple(_find_level(node, value.levels, level) for level in wanted)
+        return tuple(find_level(node, value.levels, level) for level in wanted)
 
     def _numeric(self, node: Node) -> Expression:
         value = self._value(node, "regressor")
@@ -169,9 +308,23 @@ class Compiler:
                 self.columns.append(RawColumn(spell(node), codes, labels, names))
                 return _Value(("column", len(self.columns) - 1), labels)
             case Call("l" | "f" as function):
-                inner, steps = self._shift_arguments(node)
+                inner, steps, fill = self._shift_arguments(node)
+                steps = steps if function == "l" else -steps
+                if fill is not None:
+                    return self._as_role(node, _filled(steps, self._numeric(inner), fill), role)
                 value = self._value(inner, role)
-                return _Value(("shift", steps if function == "l" else -steps, value.expression), value.levels)
+                return _Value(("shift", steps, value.expression), value.levels)
+            case Call("cut") if role != "group":
+                learner = self._learner(node)
+                codes, levels = learner.intervals()
+                self._times_learned += learner.has_learned
+                return self._as_role(node, codes, role) if levels is None else _Value(codes, levels)
+            case Call() if function_of(node) == "ifelse":
+                test, *branches = filter(None, match_arguments(node, "test", "yes", "no", required=3))
+                chosen = applied("ifelse", *map(self._numeric, (test, *branches)))
+                if all(map(self._is_logical, branches)):
+                    return _Value(chosen, _FALSE_TRUE)
+                return self._as_role(node, chosen, role)
             case Binary("%in%", left, right):
                 return self._membership("among", left, constants(right))
             case Binary("==" | "!=" as operator, left, right) if self._compares_categories(left, right):
@@ -187,10 +340,22 @@ class Compiler:
                 return _Value(("apply", operator, *operands), _FALSE_TRUE)
             case Unary("!", operand):
                 return _Value(("apply", "!", self._numeric(operand)), _FALSE_TRUE)
-        expression = self._arithmetic(node)
-        if role != "regressor":
+        return self._as_role(node, self._arithmetic(node), role)
+
+    def _is_logical(self, node: Node) -> bool:
+        if isinstance(node, Literal):
+            return isinstance(node.value, bool)
+        return self._value(node, "regressor").levels is _FALSE_TRUE
+
+    def _as_role(self, node: Node, expression: Expression, role: str) -> _Value:
+        """Computed numbers are levels only where they are round, so that no last digit decides a category."""
+        if role == "regressor":
+            return _Value(expression)
+        values = self._calculate(expression)
+        found = np.unique(values[~np.isnan(values)])
+        if role == "group" or not 0 < len(found) <= MAX_COLUMNS or (found != found.round(6)).any():
             raise FormulaError(f"{spell(node)} cannot define categories. Compute it as a column first.")
-        return _Value(expression)
+        return _Value(applied("recode", expression, *found, *range(len(found))), pd.Index(found + 0))
 
     def _arithmetic(self, node: Node) -> Expression:
         match node:
@@ -208,14 +373,35 @@ class Compiler:
                 if operands[0] and operands[1] in _EXACT_LOGS:
                     return ("apply", _EXACT_LOGS[operands[1]], self._numeric(operands[0]))
                 return ("apply", "/", *(("apply", "log", self._numeric(part)) for part in operands if part))
-            case Call(function) if function in MATHS:
-                return ("apply", function, self._numeric(only_argument(node)))
+            case Call() if function_of(node) in MATHS:
+                return ("apply", function_of(node), self._numeric(only_argument(node)))
+            case Call() if function_of(node) == "round":
+                inner, digits = match_arguments(node, "x", "digits")
+                assert inner is not None
+                places = 0 if digits is None else whole_number(digits)
+                if abs(places) > 10:
+                    raise FormulaError(f"In {spell(node)}: digits must be from -10 to 10.")
+                return applied("round", self._numeric(inner), places)
+            case Call(_, arguments, keywords) if function_of(node) in ("pmin", "pmax", "^"):
+                if keywords or len(arguments) < 2 or (function_of(node) == "^" and len(arguments) > 2):
+                    raise FormulaError(f"In {spell(node)}: the form is {node.function}(a, b).")
+                return applied(function_of(node), *map(self._numeric, arguments))
+            case Call("scale"):
+                learner = self._learner(node)
+                scaled = learner.scaled()
+                self._times_learned += learner.has_learned
+                return scaled
             case Call("as.numeric"):
                 return self._numeric(only_argument(node))
             case Call("d"):
-                inner, steps = self._shift_arguments(node)
-                return ("change", steps, self._numeric(inner))
-            case Call(function) if function in FUNCTIONS:
+                inner, steps, fill = self._shift_arguments(node)
+                now = self._numeric(inner)
+                if fill is None:
+                    return ("change", steps, now)
+                return applied("sum", now, applied("negate", _filled(steps, now, fill)))
+            case Call("cut"):
+                raise FormulaError(f"{spell(node)} cannot define groups. Compute it as a column first.")
+            case Call() if function_of(node) in FUNCTIONS:
                 raise FormulaError(f"{spell(node)} must be a term of its own, not part of an expression.")
             case Call(function):
                 plain = function.removeprefix("np.")
@@ -227,34 +413,35 @@ class Compiler:
             f"{spell(node)[:200]} is not arithmetic. Put backticks, not quotes, around a name."
         )
 
-    def _shift_arguments(self, call: Call) -> tuple[Node, int]:
+    def _shift_arguments(self, call: Call) -> tuple[Node, int, float | None]:
         if not self.has_time:
             raise FormulaError(
                 f"{spell(call)} needs units and times. Pass pp.Panel(data, unit=..., time=...)."
             )
-        inner, steps = match_arguments(call, "x", "k")
-        assert inner is not None
-        return inner, 1 if steps is None else whole_number(steps)
+        inner, steps, fill = shift_arguments(call)
+        return inner, 1 if steps is None else whole_number(steps), None if fill is None else number(fill)
 
-    def _kind(self, node: Node) -> str:
+    def kind(self, node: Node) -> str:
         """The kind of the column that the node is, or is a lag of."""
         match node:
             case Name(name):
                 return kind_of(column(self.frame, name))
             case Group(inner) | Call("l" | "f" | "I", (inner, *_)):
-                return self._kind(inner)
+                return self.kind(inner)
+            case Call("cut"):
+                return "number" if match_arguments(node, *FORMS["cut"])[2] == Literal(False) else "category"
         is_factor = isinstance(node, Call) and node.function in (*FACTORS, "interaction")
         return "category" if is_factor else "number"
 
     def _compares_categories(self, left: Node, right: Node) -> bool:
-        return "category" in (self._kind(left), self._kind(right))
+        return "category" in (self.kind(left), self.kind(right))
 
     def _membership(self, operation: str, node: Node, wanted: list[Constant]) -> _Value:
         """For a missing value, "in" is missing, as == is in R, and "among" is false, as %in% is."""
-        if self._kind(node) == "category":
+        if self.kind(node) == "category":
             expression, levels = self._value(node, "group")
             assert levels is not None
-            targets = [("constant", float(_find_level(node, levels, level))) for level in wanted]
+            targets = [("constant", float(find_level(node, levels, level))) for level in wanted]
         else:
             expression, targets = (
                 self._numeric(node),
@@ -265,7 +452,7 @@ class Compiler:
     def _operand(self, node: Node, other: Node) -> Expression:
         """One side of a comparison, where text set against a column of dates is a date."""
         is_text = isinstance(node, Literal) and isinstance(node.value, str)
-        if not (is_text and isinstance(other, Name) and self._kind(other) == "date"):
+        if not (is_text and isinstance(other, Name) and self.kind(other) == "date"):
             return self._numeric(node)
         return ("constant", date_number(str(constants(node)[0]), column(self.frame, other.name)))
 
@@ -334,10 +521,22 @@ def in_factor_order(coded: Coded, values: pd.Series) -> Coded:
     return reorder(coded, factor_order(coded.labels)) if kind_of(values) == "category" else coded
 
 
-def _find_level(node: Node, levels: pd.Index, wanted: Constant) -> int:
-    names = [spell_level(level) for level in levels]
-    if spell_level(wanted) not in names:
-        raise FormulaError(
-            f"{spell(node)} has no level {spell_level(wanted)!r}. {did_you_mean(wanted, names)}"
-        )
-    return names.index(spell_level(wanted))
+def function_of(node: Node) -> str:
+    """The grammar's name for the function that the node calls, if it calls one."""
+    return ALIASES.get(node.function, node.function) if isinstance(node, Call) else ""
+
+
+def _unwrapped(node: Node) -> Node:
+    return (
+        node.arguments[0] if isinstance(node, Call) and node.function == "factor" and node.arguments else node
+    )
+
+
+def _filled(steps: int, values: Expression, fill: float) -> Expression:
+    """A shift that has `fill` where the unit has no such row. A missing value in that row stays missing."""
+    has_row = applied("among", ("shift", steps, ("constant", 1.0)), 1)
+    return applied("ifelse", has_row, ("shift", steps, values), fill)
+
+
+def _recoded(codes: Expression, places: Any) -> Expression:
+    return applied("recode", codes, *range(len(places)), *places)

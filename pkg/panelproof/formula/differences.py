@@ -16,7 +16,10 @@ DIFFERENCES = (
     "`x:(z > 0)` is `x:I(z > 0)`, where fixest computes `x * z > 0`, and `%in%` is always a condition, never "
     'nesting. A column whose name contains "factor" is read as any other.',
     "Names keep the formula's spelling and order, where fixest may write `I(I(x^2))`, `fit_d`, or `x:g::a` "
-    "for `g::a:x`.",
+    "for `g::a:x`. In `ns(x, 2):g`, all the columns of one spline come before the next's.",
+    "`cut()` is always a factor, where fixest takes its codes as one number among numeric regressors. `poly()` "
+    "allows missing values, where R stops. `y1 + y2 ~ x` is refused, since it is a sum to fixest and two "
+    "outcomes to pyfixest.",
     "With instruments, R² comes from the residuals of the model itself, and fixest's from those of the second "
     "stage. An offset is taken from the outcome alone, which fixest does not do there.",
 )

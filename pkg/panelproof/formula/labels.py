@@ -46,8 +46,11 @@ class Labeller:
         return self.variable(successes) + ("" if failures is None else f" against {self.variable(failures)}")
 
     def variable(self, position: int) -> str:
-        label = self.model.variables[position].label
-        return one_line(self.labels.get(label) or self._in_words(parse(label)))
+        variable = self.model.variables[position]
+        words = self.labels.get(variable.term) or self._in_words(parse(variable.term))
+        return one_line(
+            self.labels.get(variable.label) or f"{words} {variable.label.removeprefix(variable.term)}".strip()
+        )
 
     def grouping(self, grouping: Grouping) -> str:
         return " × ".join(map(self.variable, grouping.variables))
@@ -84,7 +87,9 @@ class Labeller:
                 return words(inner)
             case Call("interaction", arguments):
                 return " × ".join(map(words, arguments))
-            case Call("l" | "f" as shift, (inner, *rest), ()) if all(isinstance(k, Literal) for k in rest):
+            case Call("l" | "f" as shift, (inner, *rest), ()) if len(rest) < 2 and all(
+                isinstance(k, Literal) for k in rest
+            ):
                 return f"{words(inner)} ({'lag' if shift == 'l' else 'lead'} {spell(rest[0]) if rest else 1})"
             case Call(function, arguments, keywords):
                 named = [f"{key} = {words(value)}" for key, value in keywords]

@@ -20,6 +20,7 @@ INTERCEPT = "(Intercept)"
 #   ("column", position)   ("constant", number)   ("apply", operation, *operands)
 #   ("shift", k, operand): the operand's value for the same unit, k periods earlier
 #   ("change", k, operand): the operand less that earlier value
+# `formula.calculator` lists the operations. Those of poly, bs, ns, cut and recode take a variable, then constants.
 Expression = tuple[Any, ...]
 
 # One column of a design matrix: the (variable, level) pairs whose product it is. The level of
@@ -49,6 +50,14 @@ class Variable:
     indicators: bool = False  # from i(): a column for each level, whatever the other terms are
     by: int | None = None  # the numeric variable that i() multiplies them by
     omits_first: bool | None = None  # whether i() leaves out its first level; None: if there is an intercept
+    omitted: tuple[int, ...] = ()  # more levels that i() leaves out, which need not have rows
+    basis: str | None = None  # the poly(), bs() or ns() of which this is one column
+    learned: bool = False  # whether it holds constants that were computed from the data, such as knots
+
+    @property
+    def term(self) -> str:
+        """As the formula has it."""
+        return self.basis or self.label
 
     @property
     def is_logical(self) -> bool:
@@ -115,7 +124,9 @@ class BoundModel:
     endogenous: Block | None = None
     instruments: Block | None = None
     random_effects: tuple[RandomBlock, ...] = ()
-    options: dict[str, Any]  # cluster, weights and offset, as text that `bind` takes again
+    options: dict[str, Any]  # cluster, weights, offset and any others given, as `bind` takes them again
+    condition: int | None = None  # from subset=: the variable that is true in the rows to fit
+    keeps_singletons: bool = False
     subset: np.ndarray | None = None  # where given, only these rows are candidates; all still serve as lags
     same_fit_as: "BoundModel | None" = None  # a model whose rows and fit these are, under other clusters
     reading: Reading | None = None
@@ -175,7 +186,7 @@ class BoundModel:
 
     def term_name(self, key: ColumnKey) -> str:
         """The formula term that a column belongs to: one name for all of a factor's dummies."""
-        return ":".join(self.variables[v].label for v, _ in key) or INTERCEPT
+        return ":".join(self.variables[v].term for v, _ in key) or INTERCEPT
 
     def _part_name(self, variable: Variable, level: int | None) -> str:
         if level is None or variable.levels is None:
@@ -201,6 +212,11 @@ class BoundModel:
             "cache": {},
             "same_fit_as": None,
         }
+
+
+def applied(operation: str, *operands: Expression | float) -> Expression:
+    """An operation on expressions and plain numbers."""
+    return ("apply", operation, *(x if isinstance(x, tuple) else ("constant", float(x)) for x in operands))
 
 
 def parts(expression: Expression) -> list[Expression]:

@@ -12,7 +12,7 @@ MAX_DEPTH = 60
 
 _TOKEN = re.compile(
     r"""(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)L?
-      | (?P<name>(?:[^\W\d]|\.)[\w.]*)
+      | (?P<name>splines::[bn]s(?=\()|(?:[^\W\d]|\.)[\w.]*)
       | `(?P<quoted>(?:[^`\\]|\\.)+)`
       | (?P<text>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')
       | (?P<operator>\*\*|\|\||[<>=!]=|%in%|[-+*/:^|&~<>!=(),])""",
@@ -24,6 +24,9 @@ _BINDING = {"~": 1, "|": 2, "||": 2, "&": 3, **dict.fromkeys(_COMPARISONS, 5)}
 _BINDING |= {"+": 6, "-": 6, "*": 7, "/": 7, "%in%": 8, ":": 9, "^": 11}
 _PREFIX_BINDING = {"!": 4, "-": 10, "+": 10}
 _LOGICALS = {"TRUE": True, "FALSE": False}
+# These are constants only as the value of a flag, and Inf only within c(). Elsewhere they name columns.
+_SETTINGS = {"T": True, "F": False, "True": True, "False": False}
+_FLAGS = ("raw", "intercept", "center", "scale", "right", "include.lowest", "labels")
 
 
 class _Token(NamedTuple):
@@ -56,6 +59,7 @@ class _Parser:
         self.text = text
         self.tokens = self._tokenise()
         self.at = 0
+        self.calls: list[str] = []  # those that are open
 
     def whole(self) -> Node:
         tree = self._expression(0, 1)
@@ -138,7 +142,12 @@ class _Parser:
         if token.kind == "quoted":
             return Name(_unescape(token.text))
         if self._accept("("):
-            return self._call(token.text, depth)
+            self.calls.append(token.text)
+            call = self._call(token.text, depth)
+            self.calls.pop()
+            return call
+        if token.text in ("Inf", "np.inf") and self.calls[-1:] == ["c"] and len(self.calls) > 1:
+            return Literal(math.inf)
         return Literal(_LOGICALS[token.text]) if token.text in _LOGICALS else Name(token.text)
 
     def _call(self, function: str, depth: int) -> Call:
@@ -146,9 +155,13 @@ class _Parser:
         keywords: list[tuple[str, Node]] = []
         while True:
             token = self.tokens[self.at]
-            if token.kind == "name" and self._operator(1) == "=":
+            if token.kind in ("name", "quoted", "text") and self._operator(1) == "=":
                 self.at += 2
-                keywords.append((token.text, self._expression(0, depth + 1)))
+                key = _unescape(token.text[1:-1] if token.kind == "text" else token.text)
+                value = self._expression(0, depth + 1)
+                if key in _FLAGS and isinstance(value, Name) and value.name in _SETTINGS:
+                    value = Literal(_SETTINGS[value.name])
+                keywords.append((key, value))
             else:
                 arguments.append(self._expression(0, depth + 1))
             if self._accept(")"):

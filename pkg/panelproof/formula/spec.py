@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from panelproof.errors import FormulaError, LimitError
-from panelproof.formula.arguments import match_arguments, only_argument, whole_numbers
+from panelproof.formula.arguments import match_arguments, only_argument, shift_arguments, whole_numbers
 from panelproof.formula.parser import parse
 from panelproof.formula.syntax import Binary, Call, Group, Literal, Name, Node, Sum, Unary, spell
 
@@ -79,6 +79,14 @@ def _parse_formula(text: str) -> Spec:
     )
 
 
+def parse_mixed_formula(text: str) -> Spec:
+    """As lme4 does, this reads `y ~ 1 | g` as a random intercept."""
+    match parse(text):
+        case Binary("~", outcome, Binary("|", Literal(1), grouping)) if not isinstance(grouping, Sum):
+            return parse_formula(f"{spell(outcome)} ~ (1 | {spell(grouping)})")
+    return parse_formula(text)
+
+
 def groupings(node: Node) -> tuple[Term, ...]:
     """The groupings in `a + b^c`, as fixed effects and clusters are written."""
     if node == Literal(0.0):
@@ -113,7 +121,8 @@ def _response(node: Node) -> tuple[Node, Node | None]:
         successes, failures = match_arguments(node, "successes", "failures", required=2)
         assert successes is not None
         return successes, failures
-    if isinstance(node, Sum):
+    # fixest reads y1 + y2 as their sum, and pyfixest as two outcomes.
+    if isinstance(node, Sum) and all(sign == "+" and isinstance(item, Name) for sign, item in node.rest):
         raise FormulaError(f"A model has one outcome. For the sum itself, write I({spell(node)}).")
     return node, None
 
@@ -188,12 +197,13 @@ class _Expansion:
                     raise FormulaError(f"In {spell(node)}: wrap the comparison in I(), as in I(x > 0).")
                 return self._variables(node)
             case Call("l" | "f" | "d" as shift):
-                shifted, steps = match_arguments(node, "x", "k")
-                if shifted is None or steps is None or isinstance(steps, Literal):
+                shifted, steps, fill = shift_arguments(node)
+                is_plain = all(key in ("x", "k") for key, _ in node.keywords)
+                if is_plain and (steps is None or isinstance(steps, Literal)):
                     return self._variables(node)
-                return self._variables(
-                    *(Call(shift, (shifted, Literal(float(k)))) for k in whole_numbers(steps))
-                )
+                filled = () if fill is None else (fill,)
+                lags = whole_numbers(steps or Literal(1.0))
+                return self._variables(*(Call(shift, (shifted, Literal(float(k)), *filled)) for k in lags))
             case Name("."):
                 raise FormulaError("'.' for every other column is not supported. Name the regressors.")
             case Name() | Call():

@@ -20,7 +20,10 @@ def other_spellings(
         (model.endogenous, model.spec.endogenous),
     ):
         if block and terms:
-            nodes.update(zip(block.variables, terms.variables, strict=True))
+            written = dict(
+                zip(dict.fromkeys(_origin(model, v) for v in block.variables), terms.variables, strict=True)
+            )
+            nodes.update({v: written[_origin(model, v)] for v in block.variables})
     ways = {v: [model.variables[v].label, *_equivalents(node)] for v, node in nodes.items()}
     ranges = _lag_ranges(nodes)
     by_column: dict[str, list[str]] = {}
@@ -35,6 +38,14 @@ def other_spellings(
         for spelling in {*_products(whole), *_products(levelled)}:
             found.setdefault(spelling, []).append(name)
     return by_column | found
+
+
+def _origin(model: BoundModel, position: int) -> object:
+    """What the variables that come from one variable of the formula share: a basis has several, and i() two."""
+    variable = model.variables[position]
+    if variable.indicators:
+        return variable.label, variable.expression, variable.by, variable.references, variable.omitted
+    return variable.basis or position
 
 
 def _suffix(model: BoundModel, variable: int, level: int | None) -> str:

@@ -1,5 +1,6 @@
 """The syntax tree of a formula, and its spelling as R would print it."""
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -63,6 +64,8 @@ def quote_name(name: str) -> str:
 
 def spell_number(value: float) -> str:
     """As R prints it: 15 digits, and scientific only where that is shorter."""
+    if math.isinf(value):
+        return "Inf"
     fixed = format(value, ".15g")
     mantissa, exponent = format(value, ".14e").split("e")
     scientific = f"{mantissa.rstrip('0').rstrip('.')}e{exponent}"
@@ -80,7 +83,10 @@ def spell(node: Node) -> str:
         case Literal(value):
             return spell_number(float(value))
         case Call(function, arguments, keywords):
-            parts = [*map(spell, arguments), *(f"{key} = {spell(value)}" for key, value in keywords)]
+            parts = [
+                *map(spell, arguments),
+                *(f"{quote_name(key)} = {spell(value)}" for key, value in keywords),
+            ]
             return f"{function}({', '.join(parts)})"
         case Unary(operator, operand):
             return operator + spell(operand)

@@ -85,7 +85,7 @@ class Fit(Estimates):
         found: dict[str, list[str]] = {}
         for name, key in zip(self.coef.index, self.keys, strict=True):
             if len(key) == 1:
-                for column in column_names(parse(self.model.variables[key[0][0]].label)):
+                for column in column_names(parse(self.model.variables[key[0][0]].term)):
                     found.setdefault(column, []).append(name)
         return found
 
@@ -142,6 +142,7 @@ class Fit(Estimates):
     def table_notes(self) -> dict[str, str]:
         return super().table_notes() | {
             "Weights": self.model.options["weights"] or "",
+            "Subset": self.model.options.get("subset") or "",
             "Offset": " + ".join(self.model.variables[v].label for v in self.model.offsets),
         }
 

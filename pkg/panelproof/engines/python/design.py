@@ -41,6 +41,7 @@ def plan_columns(sample: Sample, block: Block, *, absorbed_intercept: bool = Fal
                 if omits_first is None:
                     omits_first = has_intercept and variable.by is None
                 left_out = tuple(levels[:1]) if omits_first and not left_out else left_out
+                levels = sorted(set(levels) - set(variable.omitted))
             elif len(levels) > 1 or variable.is_logical:
                 levels = [0, 1] if variable.is_logical else levels
                 baseline = left_out[0] if left_out else levels[0]

@@ -114,6 +114,8 @@ class Sample:
 
     def drop_singletons(self) -> None:
         """Drop the rows that are alone in a fixed effect, until that leaves no other row alone."""
+        if self.model.keeps_singletons:
+            return
         effects = [self.groups(grouping) for grouping in self.model.fixed_effects]
         sizes = [groups.sizes.copy() for groups in effects]
         alone = np.zeros(self.n, dtype=bool)
@@ -135,6 +137,8 @@ class Sample:
                 self.dropped[reason] = self.dropped.get(reason, 0) + int(count)
                 used = used & ~unwanted
 
+        if model.condition is not None:
+            exclude(self.everywhere(model.condition) != 1, "outside the subset")
         for variable in model.required():
             values, label = self.everywhere(variable), model.variables[variable].label
             present = np.isfinite(values) if values.dtype.kind == "f" else values >= 0

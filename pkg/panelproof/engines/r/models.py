@@ -104,6 +104,7 @@ def _content(model: BoundModel | None) -> dict[str, Any]:
                 "expression": variable.expression,
                 "coded": variable.levels is not None,
                 "references": _positions(variable.references),
+                "omitted": _positions(variable.omitted),
                 "indicators": variable.indicators,
                 "omits_first": variable.omits_first,
                 "logical": variable.is_logical,
@@ -126,6 +127,8 @@ def _content(model: BoundModel | None) -> dict[str, Any]:
             for effects, grouping in model.random_effects
         ],
         "subset": model.subset,
+        "condition": _positions([model.condition]),
+        "keeps_singletons": model.keeps_singletons,
         "same_fit_as": model.same_fit_as and _held(model.same_fit_as),
         "threads": _THREADS if model.n_rows > 50_000 else 1,
         "limits": {"columns": MAX_COLUMNS, "cells": float(MAX_CELLS)},

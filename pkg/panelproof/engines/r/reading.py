@@ -16,17 +16,22 @@ from panelproof.formula.arguments import Constant, constants
 from panelproof.formula.compiler import (
     FACTORS,
     FUNCTIONS,
+    Compiler,
     date_number,
     encode_combinations,
+    function_of,
     in_factor_order,
     numbers_of,
 )
+from panelproof.formula.indicators import Choice, merge_levels, read_indicators
+from panelproof.formula.learning import FORMS
 from panelproof.formula.model import BoundModel, spell_level
 from panelproof.formula.parser import parse
 from panelproof.formula.syntax import Binary, Call, Group, Literal, Name, Node, Sum, Unary, column_names, walk
 
-_FUNCTIONS = {*FUNCTIONS, "c", "cbind", "offset"}
-_KEYWORDS = {"x", "k", "base", "ref", "factor_var", "var", "successes", "failures"}
+_FUNCTIONS = {*FUNCTIONS, "c", "cbind", "offset", "^"}
+_KEYWORDS = {"x", "k", "base", "ref", "successes", "failures", "fill", "digits", "test", "yes", "no"}
+_KEYWORDS |= {name for names in FORMS.values() for name in names}
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=", "%in%")
 
 
@@ -45,7 +50,7 @@ class Expansion(NamedTuple):
 def expand_in_r(model: BoundModel, text: str, given: np.ndarray, expanded: np.ndarray) -> Expansion:
     """R evaluates the variables on the rows `given`, and builds columns for those of them that are `expanded`."""
     writer = _Writer(model, given)
-    options = {name: model.options[name] for name in ("weights", "offset")}
+    options = {name: model.options.get(name) for name in ("weights", "offset", "subset")}
     request = {
         "formula": writer.tree(parse(text)),
         **{name: option and writer.tree(parse(option)) for name, option in options.items()},
@@ -64,6 +69,7 @@ class _Writer:
 
     def __init__(self, model: BoundModel, rows: np.ndarray) -> None:
         self.frame, self.rows = model.source.frame, rows
+        self._compiler = Compiler(self.frame, model.unit_codes, model.periods)
         self.columns: dict[str, dict[str, Any]] = {}
         self._names: dict[Node, str] = {}
         self._labels: dict[Node, pd.Index] = {}
@@ -93,20 +99,49 @@ class _Writer:
                 }
             case Binary(operator, left, right):
                 return {"head": operator, "operands": [self.tree(left), self.tree(right)]}
-            case Call(function, arguments, keywords):
-                given = [*arguments, *(value for _, value in keywords)]
-                if function in ("i", *FACTORS):
-                    named = [value for key, value in keywords if key in ("x", "factor_var")]
+            case Call("i"):
+                first, second = read_indicators(node, self.frame.columns)
+                parts = {"factor_var": self.tree(first.factor), **self._choices(first, "")}
+                if second:
+                    parts |= {"var": self.tree(second.factor), **self._choices(second, "2")}
+                return {"head": "i", "operands": list(parts.values()), "keys": list(parts)}
+            case Call(_, arguments, keywords):
+                function, given = function_of(node), [*arguments, *(value for _, value in keywords)]
+                if function in FACTORS:
+                    named = [value for key, value in keywords if key == "x"]
                     operands = [self._levels(part, [*named, *given][0]) for part in given]
                 else:
                     operands = [*map(self.tree, given)]
                 # Anything else stands in a term that `-` removes, and so is never evaluated.
-                keys = [""] * len(arguments) + [key if key in _KEYWORDS else "other" for key, _ in keywords]
+                names = ["k" if key in ("lag", "lead") else key for key, _ in keywords]
+                keys = [""] * len(arguments) + [key if key in _KEYWORDS else "other" for key in names]
                 return {
                     "head": function if function in _FUNCTIONS else "c",
                     "operands": operands,
                     "keys": keys,
                 }
+
+    def _choices(self, choice: Choice, suffix: str) -> dict[str, Any]:
+        """The arguments of i() that name levels. A merged level goes by the name of its first member."""
+        members: dict[str, list[str]] = {}
+        if choice.bin:
+            levels = self._compiler.levels(choice.factor)
+            merged, places = merge_levels(choice, levels, self._compiler.is_text(choice.factor))
+            members = {spell_level(label): [] for label in merged}
+            for level, place in zip(levels, places, strict=True):
+                members[spell_level(merged[place])].append(spell_level(level))
+
+        def named(levels: list[str]) -> dict[str, Any]:
+            return {"values": [self._level(choice.factor, level) for level in levels]}
+
+        found = {}
+        for key, node in (("ref", choice.ref), ("keep", choice.keep)):
+            wanted = [spell_level(level) for level in constants(node)] if node else []
+            if wanted:
+                found[key + suffix] = named([members[w][0] for w in wanted if w in members] or wanted)
+        if members:
+            found["bin" + suffix] = {"head": "list", "operands": [*map(named, members.values())]}
+        return found
 
     def _against(self, node: Node, other: Node) -> dict[str, Any]:
         """One side of a comparison. Set against labels or dates, constants take that column's coding."""
@@ -129,15 +164,19 @@ class _Writer:
             return self.tree(node)
         if isinstance(node, Call) and node.function in ("Treatment", "contr.treatment"):
             node = [*node.arguments, *(value for _, value in node.keywords)][0]
-        subject = self._subject(factor)
-        return {"values": [self._level(subject, spell_level(level)) for level in constants(node)]}
+        return {"values": [self._level(factor, spell_level(level)) for level in constants(node)]}
 
-    def _level(self, subject: Node | None, spelt: str) -> Constant:
+    def _level(self, factor: Node, spelt: str) -> Constant:
+        subject = self._subject(factor)
         if subject in self._labels:
             names = [spell_level(label) for label in self._labels[subject]]
             return f"l{names.index(spelt) + 1 if spelt in names else 0}_"
         if not isinstance(subject, Name):
-            return spelt == "TRUE"
+            levels = self._compiler.levels(factor)
+            names = [spell_level(label) for label in levels]
+            if levels.dtype.kind in "bf":
+                return levels.tolist()[names.index(spelt)] if spelt in names else np.inf
+            return f"l{names.index(spelt) + 1 if spelt in names else 0}_"
         values = column(self.frame, subject.name).drop_duplicates()
         return float(dict(zip(map(spell_level, values), numbers_of(values), strict=True)).get(spelt, np.inf))
 

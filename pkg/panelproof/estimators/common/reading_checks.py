@@ -69,13 +69,18 @@ def _spread(rows: np.ndarray, count: int) -> np.ndarray:
 
 def _with_history(model: BoundModel, rows: np.ndarray) -> np.ndarray:
     """Those rows, and all that their variables are computed from."""
+    if any(variable.learned for variable in model.variables):
+        return np.ones_like(rows)
     if model.unit_codes is None or not model.has_shifts():
         return rows
     return np.isin(model.unit_codes, model.unit_codes[rows], kind="table")
 
 
 def _row_differences(sample: Sample, given: np.ndarray, in_r: Expansion) -> Iterator[str]:
-    complete = np.ones(len(given), dtype=bool)
+    condition = sample.model.condition
+    complete = (
+        np.ones(len(given), dtype=bool) if condition is None else sample.everywhere(condition)[given] == 1
+    )
     for variable in sample.model.with_only_cluster(None).required():
         values = sample.everywhere(variable)[given]
         complete &= np.isfinite(values) if values.dtype.kind == "f" else values >= 0

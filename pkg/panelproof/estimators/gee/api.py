@@ -30,6 +30,7 @@ def gee(
     cluster: str | None = None,
     offset: Any = None,
     weights: Any = None,
+    subset: Any = None,
     precision_weights: bool = False,
     vcov: str | None = None,
     engine: str = "r",
@@ -48,6 +49,7 @@ def gee(
         cluster: The column whose rows are correlated. By default a Panel's unit.
         offset: A column, an expression such as "log(exposure)" or an array, on the link's scale.
         weights: A column, an expression or an array.
+    subset: Any = None,
         precision_weights: Say that the weights are inverse variances. Only then may they vary within a
             cluster under a working correlation, where weights for dropout or sampling would bias the estimates.
         vcov: "robust", "bias-corrected" (Mancl and DeRouen's, with t tests) or "model". By default robust, but
@@ -66,7 +68,12 @@ def gee(
     )
     spec = with_binary_outcome(spec, data, family)
     model = bind(
-        spec, data, cluster=_cluster_of(data, cluster, request.corstr), weights=weights, offset=offset
+        spec,
+        data,
+        cluster=_cluster_of(data, cluster, request.corstr),
+        weights=weights,
+        offset=offset,
+        subset=subset,
     )
     if len(model.clusters) != 1:
         raise OptionError("GEE takes one column as cluster=.")

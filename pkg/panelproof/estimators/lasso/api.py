@@ -145,8 +145,12 @@ def lasso_select(
     active = {
         frozenset(v for v, _ in key) for key, value in zip(design.keys, found.coef[at], strict=True) if value
     }
-    chosen = [frozenset(term) in active for term in model.regressors.terms]
-    labels = np.array([model.term_name(tuple((v, None) for v in term)) for term in model.regressors.terms])
+    # The columns of a poly() or a spline are one term of the formula.
+    written: dict[object, list[tuple[int, ...]]] = {}
+    for term in model.regressors.terms:
+        written.setdefault(tuple(model.variables[v].basis or v for v in term), []).append(term)
+    chosen = [any(frozenset(term) in active for term in same) for same in written.values()]
+    labels = np.array([model.term_name(tuple((v, None) for v in same[0])) for same in written.values()])
     terms = tuple(term for term, keep in zip(spec.regressors.terms, chosen, strict=True) if keep)
     path = {"penalty": found.penalties, "deviance": deviance, "std_error": errors}
     return LassoSelection(

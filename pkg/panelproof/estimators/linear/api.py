@@ -24,6 +24,8 @@ def feols(
     *,
     cluster: Clusters = None,
     weights: Any = None,
+    subset: Any = None,
+    keep_singletons: bool = False,
     vcov: str | None = None,
     ssc: str = "fixest",
     lag: int | None = None,
@@ -37,6 +39,8 @@ def feols(
         data: A `Panel`, or a pandas, Polars or Arrow frame.
         cluster: One column or two. By default a Panel's unit, or a frame's first fixed effect.
         weights: A column, an expression or an array of analytic weights.
+        subset: The rows to fit: a condition such as "year >= 2004", or a mask. The others still serve as lags.
+        keep_singletons: Whether rows that are alone in a fixed effect stay, and count, as in Stata's xtreg.
         vcov: "CR1" by default, or "HC1" with nothing to cluster by. Also "CR0", "CR2", "CR3", "HC0",
             "HC2", "HC3", "iid", "DK" (Driscoll-Kraay) and "NW" (Newey-West).
         ssc: The small-sample convention: "fixest", "lsdv", "statsmodels", "stata" or "linearmodels".
@@ -47,7 +51,8 @@ def feols(
     spec = replace(parse_formula(formula), reader="fixest")
     check_parts(spec, "feols")
     request, cluster = choose_covariance(vcov, ssc, lag, cluster, spec, _unit_of(data))
-    return _prepared("feols", bind(spec, data, cluster=cluster, weights=weights), request, engine, verify)
+    model = bind(spec, data, cluster=cluster, weights=weights, subset=subset, keep_singletons=keep_singletons)
+    return _prepared("feols", model, request, engine, verify)
 
 
 @in_two_steps
@@ -58,6 +63,8 @@ def fepois(
     offset: Any = None,
     cluster: Clusters = None,
     weights: Any = None,
+    subset: Any = None,
+    keep_singletons: bool = False,
     vcov: str | None = None,
     ssc: str = "fixest",
     lag: int | None = None,
@@ -76,7 +83,15 @@ def fepois(
     spec = replace(parse_formula(formula), reader="fixest")
     check_parts(spec, "fepois")
     request, cluster = choose_covariance(vcov, ssc, lag, cluster, spec, _unit_of(data))
-    model = bind(spec, data, cluster=cluster, weights=weights, offset=offset)
+    model = bind(
+        spec,
+        data,
+        cluster=cluster,
+        weights=weights,
+        offset=offset,
+        subset=subset,
+        keep_singletons=keep_singletons,
+    )
     return _prepared("fepois", model, request, engine, verify)
 
 
@@ -87,6 +102,7 @@ def lsdv(
     *,
     cluster: Clusters = None,
     weights: Any = None,
+    subset: Any = None,
     vcov: str | None = None,
     ssc: str = "lsdv",
     lag: int | None = None,
@@ -104,7 +120,7 @@ def lsdv(
     request, cluster = choose_covariance(vcov, ssc, lag, cluster, spec, _unit_of(data))
     expanded = parse_formula(write_formula(spec, terms=(*dummies, *spec.regressors.terms), fixed_effects=()))
     written = write_with_terms_first(spec, dummies)
-    model = bind(expanded, data, cluster=cluster, weights=weights, written=written)
+    model = bind(expanded, data, cluster=cluster, weights=weights, subset=subset, written=written)
     return _prepared("lsdv", model, request, engine, verify)
 
 

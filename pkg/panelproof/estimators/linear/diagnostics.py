@@ -14,6 +14,7 @@ from panelproof.estimators.common.checks import close
 from panelproof.estimators.linear.records import CovarianceRequest
 from panelproof.formula.binding import as_data, bind
 from panelproof.formula.compiler import FACTORS
+from panelproof.formula.learning import BASES
 from panelproof.formula.model import Block, BoundModel, Grouping
 from panelproof.formula.spec import parse_formula
 from panelproof.formula.syntax import Call, Literal, Node, Unary, column_names
@@ -82,7 +83,7 @@ def _lagged(node: Node, steps: int, keys: set[str | None]) -> Node:
     """Trends and unit dummies are not predictors, and stay as they are."""
     if set(column_names(node)) <= keys:
         return node
-    if isinstance(node, Call) and node.function in ("i", *FACTORS):
+    if isinstance(node, Call) and node.function in ("i", *FACTORS, *BASES):
         count = 2 if node.function == "i" else 1
         inner = [
             part if isinstance(part, Literal | Unary) else _lagged(part, steps, keys)

@@ -16,7 +16,7 @@ from panelproof.estimators.mixed.fit import GlmmFit
 from panelproof.estimators.mixed.records import MAX_QUADRATURE_POINTS, MIXED_LINKS, MixedRequest
 from panelproof.formula.binding import bind, check_parts
 from panelproof.formula.model import BoundModel
-from panelproof.formula.spec import parse_formula
+from panelproof.formula.spec import parse_mixed_formula
 from panelproof.preparing import Prepared, in_two_steps
 from panelproof.progress import showing_time
 from panelproof.results.families import family_named
@@ -29,6 +29,7 @@ def glmm(
     *,
     family: str = "gaussian",
     offset: Any = None,
+    subset: Any = None,
     nagq: int | str = "auto",
     reml: bool | None = None,
     engine: str = "r",
@@ -42,13 +43,14 @@ def glmm(
         data: A `Panel`, or a pandas, Polars or Arrow frame.
         family: "gaussian", "binomial" (logit link), "poisson" or "negative_binomial" (log link).
         offset: A column, an expression such as "log(exposure)" or an array, on the link's scale.
+        subset: The rows to fit: a condition such as "year >= 2004", or a mask. The others still serve as lags.
         nagq: The number of quadrature points, where 1 is the Laplace approximation. "auto" adds points until
             the estimates stop moving. Only a single random intercept allows more than one.
         reml: For the Gaussian family: REML, the default, or with False maximum likelihood.
         engine: "r" or "python": which gives the answer.
         verify: Whether the other engine checks it.
     """
-    engine, spec = check_engine(engine, verify), parse_formula(formula)
+    engine, spec = check_engine(engine, verify), parse_mixed_formula(formula)
     if not spec.random_effects:
         raise FormulaError(
             "glmm needs a random effect in brackets, as in 'y ~ x + (1 | id)'. Without one, use gee."
@@ -60,7 +62,7 @@ def glmm(
             f"reml={reml!r} is not allowed. It is True or False, and REML needs family='gaussian'."
         )
     spec = with_binary_outcome(spec, data, family)
-    model = bind(spec, data, offset=offset)
+    model = bind(spec, data, offset=offset, subset=subset)
     request = MixedRequest(
         family, family == "gaussian" and (reml is None or bool(reml)), _points(nagq, family, model)
     )

@@ -55,7 +55,8 @@ def model_facts(fit: Fit, v: Variables) -> Facts:
     """The script's names for the model's variables, and how it finds the sample."""
     model = fit.model
     outcome = v.variable(model.response)
-    is_plain = model.subset is None and all(reason.startswith(_PLAIN_REASONS) for reason in fit.dropped)
+    is_plain = model.subset is None and not model.keeps_singletons
+    is_plain &= all(reason.startswith(_PLAIN_REASONS) for reason in fit.dropped)
     offsets = [v.variable(position) for position in model.offsets]
     if len(offsets) > 1:
         offsets = [v.derived("total_offset", " + ".join(f"data${name}" for name in offsets))]

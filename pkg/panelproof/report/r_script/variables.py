@@ -96,8 +96,9 @@ class Variables:
         present = f"intersect({levels}, data${name})"
         if not variable.indicators:
             return self.derived(f"{name}_factor", f"factor(data${name}, levels = {present})")
-        if variable.references:
-            present = f"setdiff({present}, {vector(self._level(position, at) for at in variable.references)})"
+        if variable.references or variable.omitted:
+            left_out = [at for at in (*variable.references, *variable.omitted) if at < len(variable.levels)]
+            present = f"setdiff({present}, {vector(self._level(position, at) for at in left_out)})"
         elif variable.by is None and variable.omits_first is not False:
             present += "[-1]"
         by = "1" if variable.by is None else f"data${self.variable(variable.by)}"
@@ -117,7 +118,9 @@ class Variables:
 
     def _design_column(self, key: ColumnKey) -> str:
         (first, level), variable = key[0], self.model.variables[key[0][0]]
-        is_truth = level == 1 and self._level(first, level) == 1 and variable.by is None
+        is_truth = (
+            variable.is_logical and level == 1 and self._level(first, level) == 1 and variable.by is None
+        )
         if len(key) == 1 and (level is None or is_truth):
             return self.variable(first)
         factors = []
@@ -168,6 +171,8 @@ class Variables:
                 inner = f"rep({inner}, nrow(data))"
             earlier = f"earlier({inner}, {int(detail)})"
             return earlier if kind == "shift" else _bracketed(f"{inner} - {earlier}", outermost)
+        if detail in ("poly", "bs", "ns", "cut", "recode"):
+            return self._with_constants(detail, operands[0], [value for _, value in operands[1:]])
         if detail == "among":
             among = vector(self._value(operands[0], value) for _, value in operands[1:])
             code = f"{self._code(operands[0])} %in% {among}"
@@ -179,9 +184,30 @@ class Variables:
         elif detail in ("negate", "!"):
             code = ("!" if detail == "!" else "-") + self._code(operands[0])
         else:
-            return f"{detail}({self._code(operands[0], outermost=True)})"
+            arguments = [self._code(operand, outermost=True) for operand in operands]
+            if detail == "ifelse" and not any(part[0] in ("column", "shift") for part in parts(operands[0])):
+                arguments[0] = f"rep({arguments[0]}, nrow(data))"
+            return f"{detail}({', '.join(arguments)})"
         is_logical = detail not in ("sum", "negate", "*", "/", "^")
         return f"as.numeric({code})" if is_logical else _bracketed(code, outermost)
+
+    def _with_constants(self, function: str, operand: Expression, constants: list[float]) -> str:
+        x, half = self._code(operand, outermost=True), len(constants) // 2
+        if function == "recode":
+            old = vector(self._value(operand, value) for value in constants[:half])
+            return f"{vector(constants[half:])}[match({x}, {old})]"
+        if function == "poly":
+            coefs = f"list(alpha = {vector(constants[:half])}, norm2 = {vector([1, *constants[half:]])})"
+            return f"poly({x}, degree = {half}, coefs = {coefs})[, {half}]"
+        first, second, *knots = constants
+        if function == "cut":
+            ends = f"right = {literal(bool(first))}, include.lowest = {literal(bool(second))}"
+            return f"(cut({x}, {vector(knots)}, labels = FALSE, {ends}) - 1)"
+        shape = f"degree = {int(second)}, intercept = TRUE"
+        if function == "ns":
+            shape = f"intercept = {literal(bool(second))}"
+        placed = f"knots = {vector(knots[2:])}, Boundary.knots = {vector(knots[:2])}"
+        return f"splines::{function}(finite_or_missing({x}), {placed}, {shape})[, {int(first) + 1}]"
 
 
 def _bracketed(code: str, outermost: bool) -> str:
