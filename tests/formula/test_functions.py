@@ -136,7 +136,7 @@ def test_r_finds_its_own_knots_in_large_data_and_a_saved_fit_keeps_them(tmp_path
 
 
 def test_the_lasso_selects_a_curve_whole():
-    found = pp.lasso_select("y ~ poly(x, 3) + z", PANEL, **QUICK)
+    found = pp.lasso_select("y ~ poly(x, 3) + z", PANEL, family="gaussian", **QUICK)
     assert found.selected[0] == "poly(x, 3)" and len(found.selected + found.rejected) == 2
 
 

@@ -218,6 +218,8 @@ def _outcome(estimator, formula, panel, theirs):
     if set(names) != set(ours):
         # Beside a factor, fixest names an i() of one column by its call.
         is_free = fit.collinear or theirs["dropped"].item() or any("i(" in name for name in theirs["names"])
+        # Among numbers, it puts the column numbers of a basis at the end of the whole term.
+        is_free = is_free or any(re.search(r"(poly|[bn]s)\(.*\):", name) for name in theirs["names"])
         return SAME_FIT if is_free else f"the terms are {list(fit.coef.index)}, against {theirs['names']}"
     coef, errors = np.array([ours[name] for name in names]).T
     agree = (np.abs(coef - theirs["coef"]) <= tolerance * np.maximum(errors, np.abs(coef))).all()

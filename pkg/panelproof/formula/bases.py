@@ -38,7 +38,7 @@ def natural_spline(x: np.ndarray, column: float, intercept: float, *knots: float
     straight = np.linalg.qr(curvatures.T, mode="complete").Q[:, 2 + int(column)]
     spline = type(every)(every.t, every.c[:, first:] @ straight, 3)
     x = np.where(np.isfinite(x), x, np.nan)
-    inside = np.clip(x, *knots[:2])
+    inside = np.clip(x, knots[0], knots[1])
     return spline(inside) + (x - inside) * spline(inside, nu=1)
 
 

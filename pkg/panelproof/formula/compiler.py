@@ -316,9 +316,9 @@ class Compiler:
                 return _Value(("shift", steps, value.expression), value.levels)
             case Call("cut") if role != "group":
                 learner = self._learner(node)
-                codes, levels = learner.intervals()
+                intervals, levels = learner.intervals()
                 self._times_learned += learner.has_learned
-                return self._as_role(node, codes, role) if levels is None else _Value(codes, levels)
+                return self._as_role(node, intervals, role) if levels is None else _Value(intervals, levels)
             case Call() if function_of(node) == "ifelse":
                 test, *branches = filter(None, match_arguments(node, "test", "yes", "no", required=3))
                 chosen = applied("ifelse", *map(self._numeric, (test, *branches)))
@@ -353,7 +353,8 @@ class Compiler:
             return _Value(expression)
         values = self._calculate(expression)
         found = np.unique(values[~np.isnan(values)])
-        if role == "group" or not 0 < len(found) <= MAX_COLUMNS or (found != found.round(6)).any():
+        is_round = np.abs(found).max(initial=0) < 1e9 and (found == found.round(6)).all()
+        if role == "group" or not is_round or not 0 < len(found) <= MAX_COLUMNS:
             raise FormulaError(f"{spell(node)} cannot define categories. Compute it as a column first.")
         return _Value(applied("recode", expression, *found, *range(len(found))), pd.Index(found + 0))
 

@@ -34,7 +34,7 @@ def read_indicators(call: Call, columns: Collection[str]) -> tuple[Choice, Choic
         raise FormulaError(f"In {spell(call)}: ref2, keep2 and bin2 need a second factor, as in i(a, i.b).")
     if by is not None and any(of_second) and not (isinstance(by, Call) and by.function == "factor"):
         by = Call("factor", (by,))
-    return Choice(factor, ref, keep, bins), by and Choice(by, *of_second)
+    return Choice(factor, ref, keep, bins), None if by is None else Choice(by, *of_second)
 
 
 def find_level(node: Node, levels: pd.Index, wanted: Constant) -> int:

@@ -100,8 +100,8 @@ class _Writer:
             case Binary(operator, left, right):
                 return {"head": operator, "operands": [self.tree(left), self.tree(right)]}
             case Call("i"):
-                first, second = read_indicators(node, self.frame.columns)
-                parts = {"factor_var": self.tree(first.factor), **self._choices(first, "")}
+                main, second = read_indicators(node, self.frame.columns)
+                parts = {"factor_var": self.tree(main.factor), **self._choices(main, "")}
                 if second:
                     parts |= {"var": self.tree(second.factor), **self._choices(second, "2")}
                 return {"head": "i", "operands": list(parts.values()), "keys": list(parts)}

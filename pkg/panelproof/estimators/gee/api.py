@@ -49,7 +49,7 @@ def gee(
         cluster: The column whose rows are correlated. By default a Panel's unit.
         offset: A column, an expression such as "log(exposure)" or an array, on the link's scale.
         weights: A column, an expression or an array.
-    subset: Any = None,
+        subset: The rows to fit: a condition such as "year >= 2004", or a mask. The others still serve as lags.
         precision_weights: Say that the weights are inverse variances. Only then may they vary within a
             cluster under a working correlation, where weights for dropout or sampling would bias the estimates.
         vcov: "robust", "bias-corrected" (Mancl and DeRouen's, with t tests) or "model". By default robust, but

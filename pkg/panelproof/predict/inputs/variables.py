@@ -38,10 +38,10 @@ def read_table(panel: Panel, target: str, features: Any, known: Any) -> tuple[Ob
     nodes = [_node(panel, name) for name in names]
     terms = Terms(tuple((node,) for node in nodes), True, tuple(nodes))
     model = bind(Spec(target, _node(panel, target), terms), panel)
-    for variable in model.variables:
-        if variable.basis or variable.learned:
+    for one in model.variables:
+        if one.basis or one.learned:
             raise OptionError(
-                f"{variable.term} is several columns, or takes constants from all the rows, test rows included. "
+                f"{one.term} is several columns, or takes constants from all the rows, test rows included. "
                 "Give the plain column, or state the constants, as in I(x^2) or cut(x, c(0, 18, 65))."
             )
     evaluator, order, notes = Evaluator(model), panel.keys.order, []
