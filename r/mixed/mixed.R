@@ -7,6 +7,7 @@
 # begins at lme4's own fit.
 fit_mixed <- function(model, request, start, limits) {
   need_package("lme4")
+  if (request$df == "kenward-roger") need_package("pbkrtest")
   check_choice("family", request$family, c("gaussian", "binomial", "poisson", "negative_binomial"))
   sample <- drop_levels_without_events(glm_sample(model, request$family, whole = TRUE), request$family)
   terms <- mixed_terms(sample, limits)
@@ -170,13 +171,18 @@ describe_mixed <- function(problem, terms, request, found, limits) {
       "a regressor."
     )
   }
-  list(
-    design = describe_design(problem, "lme4"),
+  conditional_variances <- sum(vapply(state$roots, function(root) sum(root^2), 1))
+  effective <- length(unlist(state$modes)) - conditional_variances
+  estimate <- list(
+    design = describe_design(problem, c("lme4", if (request$df == "kenward-roger") "pbkrtest")),
+    pearson_df = max(nrow(problem$basis) - ncol(problem$basis) - effective, 1),
     coef = drop(problem$transform %*% or_else(point$coef, state$coef)),
     vcov = problem$transform %*% or_else(state$covariance, found$covariance) %*% t(problem$transform),
     components = components, sigma = state$sigma, size = exp(or_else(point$log_size, Inf)), loglik = -value,
     pearson = state$pearson, nagq = request$nagq, iterations = found$iterations, last_step = found$last_step
   )
+  add_uncertainty <- if (request$family == "gaussian") with_sensitivity else with_joint
+  add_uncertainty(estimate, problem, terms, request, found, limits)
 }
 
 # `modes` is effects x groups on the standard normal scale, and crossprod(root) is their conditional covariance.

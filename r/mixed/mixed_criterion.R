@@ -61,14 +61,17 @@ lmer_criterion <- function(problem, terms, request) {
   inner <- environment(deviance)
   # The REML criterion depends on the columns' units, and is stated for the user's.
   constant <- -request$reml * sum(log(abs(diag(problem$transform))))
+  residual_df <- length(outcome) - request$reml * length(pooled)
+  variance <- function() (inner$resp$wrss() + inner$pp$sqrL(1)) / residual_df
   list(
     terms = terms, row_information = 1,
     evaluate = function(point) list(value = deviance(lme4_theta(structure, point$factors)) / 2 + constant),
     directions = function(point) matrix(0, 0, 0),
+    residuals = residuals, residual_df = residual_df,
+    fitted_covariance = function() list(variance = variance(), covariance = variance() * chol2inv(inner$pp$RX())),
     state = function(point) {
-      variance <- (inner$resp$wrss() + inner$pp$sqrL(1)) / (length(outcome) - request$reml * length(pooled))
-      c(lme4_modes(structure, inner$pp, problem$weights, sqrt(variance)), list(
-        coef = pooled + inner$pp$beta(1), covariance = variance * chol2inv(inner$pp$RX()), pearson = inner$resp$wrss()
+      c(lme4_modes(structure, inner$pp, problem$weights, sqrt(variance())), list(
+        coef = pooled + inner$pp$beta(1), covariance = variance() * chol2inv(inner$pp$RX()), pearson = inner$resp$wrss()
       ))
     }
   )
@@ -136,7 +139,7 @@ glmer_criterion <- function(problem, terms, request) {
   }
   mean_count <- mean(counts)
   list(
-    terms = terms, evaluate = evaluate,
+    terms = terms, evaluate = evaluate, inner = inner,
     row_information = mean_count * (if (request$family == "binomial") 1 - mean_count / mean(problem$weights) else 1),
     directions = function(point) conditional_directions(problem$basis, predictor, information()),
     state = function(point) c(lme4_modes(structure, predictor, information(), 1), list(pearson = response$wrss()))

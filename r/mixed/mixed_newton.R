@@ -127,6 +127,7 @@ mixed_newton <- function(criterion, point) {
         return(list(
           criterion = criterion, point = move_point(point, step, directions, scales),
           covariance = directions %*% inverse[fixed, fixed, drop = FALSE] %*% t(directions),
+          inverse = inverse, steps = steps, move = function(change) move_point(point, step + change, directions, scales),
           flat = is_flat(inverse[variances, variances, drop = FALSE]),
           iterations = iteration, last_step = size
         ))

@@ -48,3 +48,51 @@ covariance_with_size <- function(fit, size, deviance, laplace = deviance) {
 variance_gap <- function(variances, reported_sds, floors) {
   max(abs(variances - reported_sds^2) / (reported_sds^2 + floors^2)) / 2
 }
+
+# Of each column of X: the groups less the columns that they inform, or the same for rows within groups. Groups inform
+# a column that is a random effect's column times something constant in each group.
+between_within <- function(X, terms) {
+  df <- rep(Inf, ncol(X))
+  most <- 0
+  for (term in terms) {
+    groups <- as.integer(factor(term$groups))
+    most <- max(most, groups)
+    for (z in split(term$columns, col(term$columns))) {
+      multiples <- rowsum(X * z, groups) / pmax(drop(rowsum(z^2, groups)), 1e-300)
+      gaps <- abs(X - multiples[groups, , drop = FALSE] * z)
+      is_between <- apply(gaps, 2, max) <= 1e-11 * apply(abs(X), 2, max)
+      df[is_between] <- pmin(df[is_between], max(groups) - sum(is_between))
+    }
+  }
+  df[is.infinite(df)] <- max(nrow(X) - most - sum(is.infinite(df)), most - ncol(X))
+  pmax(df, 1)
+}
+
+# Pearson's chi-squared, over the rows less the coefficients and the effective number of random effects.
+dispersion_of <- function(fit) {
+  inverse <- Matrix::solve(lme4::getME(fit, "L"), Matrix::Diagonal(lme4::getME(fit, "q")), system = "L")
+  effective <- nrow(inverse) - sum(inverse^2)
+  sum(residuals(fit, "pearson")^2) / max(nobs(fit) - length(lme4::fixef(fit)) - effective, 1)
+}
+
+# The sandwich of the clusters' scores in all the parameters, and each coefficient's effective number of clusters.
+clustered_sandwich <- function(fit, deviance, clusters, transform, size = Inf) {
+  inner <- environment(deviance)
+  clusters <- as.integer(factor(clusters))
+  fixed <- length(lme4::getME(fit, "theta")) + seq_along(lme4::fixef(fit))
+  optimum <- c(lme4::getME(fit, "theta"), lme4::fixef(fit), if (is.finite(size)) log(size))
+  logliks <- function(at) {
+    if (is.finite(size)) {
+      size <- exp(at[length(at)])
+      inner$resp$setTheta(size)
+    }
+    deviance(at[seq_len(max(fixed))])
+    cluster_logliks(inner, clusters, fit@devcomp$dims[["nAGQ"]], size)
+  }
+  bread <- MASS::ginv(optimHess(optimum, function(at) -sum(logliks(at))), tol = 1e-9)
+  steps <- diag(1e-4, length(optimum))
+  scores <- apply(steps, 2, function(step) (logliks(optimum + step) - logliks(optimum - step)) / 2e-4)
+  logliks(optimum)
+  corrected <- correct_for_leverage(scores, fixed, lme4::getME(fit, "X"), transform, inner, clusters)
+  list(covariance = crossprod(corrected$scores %*% bread[, fixed, drop = FALSE]), effective = corrected$effective)
+}

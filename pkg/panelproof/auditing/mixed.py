@@ -43,7 +43,9 @@ def audit_mixed(result: Any, engine: Engine) -> Audit:
     with warnings.catch_warnings():
         # The audit's own explanation covers collinear columns, a singular fit and a failed verification.
         warnings.simplefilter("ignore", PanelproofWarning)
-        fit = glmm(formula, arrays.frame(), reml=bool(result.reml), engine=engine.name, verify=engine.verify)
+        fit = glmm(
+            formula, arrays.frame(), reml=bool(result.reml), df="z", engine=engine.name, verify=engine.verify
+        )
     if fit.collinear:
         raise EstimationError(f"{fit.collinear[0]} is collinear with the other columns.")
     component = fit.estimate.components[0]

@@ -51,7 +51,7 @@ def provenance_of(checked: Checked[Any], engine: str, package: str) -> Provenanc
 
 
 def common_fields(
-    model: BoundModel, checked: Checked[Any], engine: str, package: str, df: float
+    model: BoundModel, checked: Checked[Any], engine: str, package: str, df: float | np.ndarray
 ) -> dict[str, Any]:
     """The fields of `Fit` that come straight from the engines' answers."""
     estimate = checked.answer

@@ -4,8 +4,6 @@ import numbers
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from panelproof.errors import FormulaError, OptionError
 from panelproof.estimators.common.binary_outcome import with_binary_outcome
 from panelproof.estimators.common.checking import check_engine
@@ -13,7 +11,19 @@ from panelproof.estimators.common.glm_fit import SelectedFormula, choose_family,
 from panelproof.estimators.common.records import has_one_intercept
 from panelproof.estimators.mixed.engines import run_mixed
 from panelproof.estimators.mixed.fit import GlmmFit
-from panelproof.estimators.mixed.records import MAX_QUADRATURE_POINTS, MIXED_LINKS, MixedRequest
+from panelproof.estimators.mixed.inference import (
+    Inference,
+    check_inference,
+    choose_inference,
+    coefficient_df,
+    joint_covariance,
+)
+from panelproof.estimators.mixed.records import (
+    MAX_QUADRATURE_POINTS,
+    MIXED_LINKS,
+    MixedEstimate,
+    MixedRequest,
+)
 from panelproof.formula.binding import bind, check_parts
 from panelproof.formula.model import BoundModel
 from panelproof.formula.spec import parse_mixed_formula
@@ -32,6 +42,8 @@ def glmm(
     subset: Any = None,
     nagq: int | str = "auto",
     reml: bool | None = None,
+    vcov: str | None = None,
+    df: str | None = None,
     engine: str = "r",
     verify: bool = True,
 ) -> Prepared[GlmmFit]:
@@ -47,6 +59,10 @@ def glmm(
         nagq: The number of quadrature points, where 1 is the Laplace approximation. "auto" adds points until
             the estimates stop moving. Only a single random intercept allows more than one.
         reml: For the Gaussian family: REML, the default, or with False maximum likelihood.
+        vcov: "model" or, outside the Gaussian family, "cluster" (by the outermost groups) or "scaled" (by the
+            dispersion). By default "model", unless counts are overdispersed.
+        df: In the Gaussian family "satterthwaite", the default, or "kenward-roger". In others "between-within".
+            "z" gives z tests in any.
         engine: "r" or "python": which gives the answer.
         verify: Whether the other engine checks it.
     """
@@ -63,27 +79,39 @@ def glmm(
         )
     spec = with_binary_outcome(spec, data, family)
     model = bind(spec, data, offset=offset, subset=subset)
+    reml = family == "gaussian" and (reml is None or bool(reml))
     request = MixedRequest(
-        family, family == "gaussian" and (reml is None or bool(reml)), _points(nagq, family, model)
+        family, reml, _points(nagq, family, model), *check_inference(family, reml, vcov, df)
     )
-    return partial(_fit, model, request, engine, verify, isinstance(formula, SelectedFormula))
+    return partial(_fit, model, request, engine, verify, isinstance(formula, SelectedFormula), df is not None)
 
 
 def _fit(
-    model: BoundModel, request: MixedRequest, engine: str, verify: bool, after_selection: bool
+    model: BoundModel,
+    request: MixedRequest,
+    engine: str,
+    verify: bool,
+    after_selection: bool,
+    is_df_named: bool,
 ) -> GlmmFit:
     family = request.family
     with showing_time("Fitting the mixed model"):
         checked = run_mixed(model, request, engine, verify)
-    is_linear = family == "gaussian"
+    is_linear, estimate = family == "gaussian", checked.answer
+    inference = choose_inference(model, request, estimate, is_df_named)
+    joint, p = joint_covariance(estimate, inference), len(estimate.coef)
+    assert joint is not None
+    reported = checked._replace(answer=estimate._replace(vcov=joint[:p, :p]))
     fit = GlmmFit(
         estimator="glmm",
         title="Linear mixed model"
         if is_linear
         else f"{family_named(family).title} mixed model, {MIXED_LINKS[family]} link",
-        **common_fields(model, checked, engine, _credit(family), np.inf),
-        covariance="model-based, "
-        + ("by generalised least squares" if is_linear else "from the full Hessian"),
+        **common_fields(
+            model, reported, engine, _credit(request), coefficient_df(model, estimate, inference)
+        ),
+        covariance=_describe_covariance(model, estimate, inference),
+        inference=inference,
         family=family,
         link=MIXED_LINKS[family],
         reml=request.reml,
@@ -97,8 +125,24 @@ def _fit(
     return fit
 
 
-def _credit(family: str) -> str:
-    own = "optimiser" if family == "gaussian" else "optimiser and standard errors"
+def _describe_covariance(model: BoundModel, estimate: MixedEstimate, inference: Inference) -> str:
+    if inference.vcov == "cluster":
+        terms = zip(estimate.components, model.random_effects, strict=True)
+        count, label = min((len(term.modes), block.grouping.label) for term, block in terms)
+        return f"clustered by {label} ({count:,} clusters), with a correction for leverage"
+    if inference.vcov == "scaled":
+        return f"model-based, with variances scaled by the dispersion ({estimate.dispersion:.3g})"
+    if inference.df == "kenward-roger":
+        return "model-based, with the adjustment of Kenward and Roger"
+    return "model-based, " + (
+        "by generalised least squares" if estimate.sensitivity else "from the full Hessian"
+    )
+
+
+def _credit(request: MixedRequest) -> str:
+    if request.df == "kenward-roger":
+        return "lme4's likelihood and pbkrtest's covariance, with panelproof's own optimiser in R"
+    own = "optimiser and " + ("degrees of freedom" if request.family == "gaussian" else "standard errors")
     return f"lme4's likelihood, with panelproof's own {own} in R"
 
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from panelproof.estimators.common.checks import close, close_estimates, same
 from panelproof.estimators.common.design_checks import compare_designs
+from panelproof.estimators.mixed.degrees_of_freedom import satterthwaite
 from panelproof.estimators.mixed.records import Component, MixedEstimate
 from panelproof.formula.model import BoundModel, ColumnKey
 from panelproof.results.verification import Check
@@ -46,7 +47,43 @@ def compare_mixed(model: BoundModel, r: MixedEstimate, python: MixedEstimate) ->
     return [
         *checks,
         close("dispersion", dispersions[0], dispersions[1], None, MIXED_OPTIMUM, labels.__getitem__),
+        *_compare_tests(names, r, python),
     ]
+
+
+def _compare_tests(names: list[str], r: MixedEstimate, python: MixedEstimate) -> list[Check]:
+    if r.sensitivity and python.sensitivity:
+        in_r, in_python = (
+            satterthwaite(one, np.eye(len(names))) for one in (r.sensitivity, python.sensitivity)
+        )
+        return [close("degrees of freedom", in_r, in_python, None, MIXED_CURVATURE, names.__getitem__)]
+    checks = [
+        close("dispersion's degrees of freedom", r.pearson_df, python.pearson_df, None, MIXED_OPTIMUM),
+        same("whether errors are clustered", r.clustered is not None, python.clustered is not None),
+    ]
+    if r.clustered and python.clustered:
+        ours, theirs, p = r.clustered, python.clustered, len(names)
+        errors = np.sqrt(np.where(ours.alone, np.diag(r.vcov), np.diag(ours.joint)[:p]))
+        matrices = ours.joint[:p, :p], theirs.joint[:p, :p]
+        checks += [
+            close(
+                "clustered covariance",
+                *matrices,
+                np.outer(errors, errors),
+                MIXED_CURVATURE,
+                names.__getitem__,
+            ),
+            close(
+                "effective clusters",
+                ours.effective,
+                theirs.effective,
+                None,
+                MIXED_CURVATURE,
+                names.__getitem__,
+            ),
+            same("terms that one cluster identifies", ours.alone.tolist(), theirs.alone.tolist()),
+        ]
+    return checks
 
 
 def _compare_components(group: str, r: Component, python: Component, sigma: float) -> list[Check]:

@@ -9,12 +9,20 @@ from panelproof.engines.python.design import fill_columns
 from panelproof.engines.python.kernels import group_sums
 from panelproof.engines.python.sample import Sample
 from panelproof.errors import joined, listing
-from panelproof.estimators.common.cautions import few_clusters, lagged_outcome
+from panelproof.estimators.common.cautions import few_clusters, lagged_outcome, without_tests
+from panelproof.estimators.mixed.records import is_overdispersed
 from panelproof.results.cautions import Caution
 
 if TYPE_CHECKING:
     from panelproof.estimators.mixed.fit import GlmmFit
 
+WORKS = {
+    "Kenward and Roger 1997": "Kenward MG, Roger JH (1997). Small sample inference for fixed effects from "
+    "restricted maximum likelihood. Biometrics, 53(3), 983-997.",
+    "Satterthwaite 1946": "Satterthwaite FE (1946). An approximate distribution of estimates of variance "
+    "components. Biometrics Bulletin, 2(6), 110-114.",
+}
+_CITED = {"satterthwaite": "Satterthwaite 1946", "kenward-roger": "Kenward and Roger 1997"}
 _FEW_GROUPS = 30
 _WORTH_SAYING = 0.005  # in the log-likelihood
 # The ICC of a standard deviation of 7 on the logit scale.
@@ -56,19 +64,26 @@ def cautions(fit: "GlmmFit") -> Iterator[Caution]:
             "To compare others, fit them with reml=False.",
             statistics=("REML log-likelihood", "AIC", "BIC"),
         )
-    can_be_overdispersed = fit.family == "poisson" or fit.model.failures is not None
-    if can_be_overdispersed and fit.overdispersion["p_value"] < 0.01:
+    if clustered := fit.estimate.clustered:
+        yield from without_tests(fit, np.flatnonzero(clustered.alone).tolist(), clustered.alone, "cluster")
+    if fit.inference.vcov == "model" and is_overdispersed(fit.model, fit.family, fit.estimate):
         remedy = "family='negative_binomial'" if fit.family == "poisson" else "a random effect for each row"
         yield Caution(
-            f"The outcome is overdispersed, so these standard errors are too small. Use {remedy}, or gee."
+            f"The outcome is overdispersed, so these standard errors are too small. "
+            f"Leave vcov out, or use {remedy} or gee."
         )
     if fit.family == "binomial" and fit.model.failures is None and fit.nagq == 1:
         yield Caution(
             "The Laplace approximation is biased where a binary outcome has few rows in each group."
         )
     if fit.n_clusters < _FEW_GROUPS:
-        yield from few_clusters(fit, _rests_on_few_groups(fit))
+        yield from few_clusters(fit, _rests_on_few_groups(fit) & _ignores_few_groups(fit))
     yield from lagged_outcome(fit)
+
+
+def _ignores_few_groups(fit: "GlmmFit") -> np.ndarray:
+    """Whether each coefficient's degrees of freedom are more than the groups, without allowing for them."""
+    return (fit.df.to_numpy() > fit.n_clusters) & (fit.inference.df not in _CITED)
 
 
 def _rests_on_few_groups(fit: "GlmmFit") -> np.ndarray:
@@ -94,6 +109,8 @@ def fitting_sentences(fit: "GlmmFit") -> Iterator[str]:
         how += ", with the Laplace approximation"
     groups = joined(f"{count:,} groups of {label}" for label, count in fit.n_groups.items())
     yield f"It was fitted to {groups} by {how}."
+    if work := _CITED.get(fit.inference.df):
+        yield f"Tests allow for the uncertainty of the variances ({work})."
     if len(fit.maxima) > 1:
         yield f"The likelihood has {len(fit.maxima)} local maxima, and we report the highest."
 

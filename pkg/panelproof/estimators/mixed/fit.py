@@ -1,34 +1,43 @@
 """The result of glmm."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import linalg, special
 
 from panelproof.engines.python.sample import Sample
 from panelproof.errors import OptionError, UnsupportedError, check_choice, did_you_mean
 from panelproof.estimators.common.integration import integrated_mean
 from panelproof.estimators.common.multilevel_fit import MultilevelFit
 from panelproof.estimators.common.prediction import Params, Request, Rows, group_labels, predict
+from panelproof.estimators.mixed import degrees_of_freedom as degrees_of_freedom
 from panelproof.estimators.mixed import describe as describe
+from panelproof.estimators.mixed.inference import DF_NAMES, Inference, joint_covariance
 from panelproof.estimators.mixed.plots import caterpillar
 from panelproof.estimators.mixed.prediction import at_modes, over_posteriors
-from panelproof.estimators.mixed.records import QUADRATURE_SETTLED, Maximum, MixedEstimate
+from panelproof.estimators.mixed.records import (
+    QUADRATURE_SETTLED,
+    Maximum,
+    MixedEstimate,
+    has_fixed_dispersion,
+)
+from panelproof.estimators.mixed.roots import lower_root, to_root
 from panelproof.estimators.mixed.script import script
 from panelproof.formula.model import ColumnKey
 from panelproof.results.cautions import Caution
-from panelproof.results.distributions import critical_value
+from panelproof.results.distributions import critical_value, two_sided_p
 from panelproof.results.script import Script
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _COUNTS = ("poisson", "negative_binomial")
+_CONVENTIONAL = Inference()
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -39,6 +48,9 @@ class GlmmFit(MultilevelFit):
     nagq: int  # the number of quadrature points used; 1 is the Laplace approximation
     nagq_auto: bool  # whether that number was found by adding points
     estimate: MixedEstimate
+    inference: Inference = _CONVENTIONAL
+
+    works: ClassVar[Mapping[str, str]] = describe.WORKS
 
     @property
     def loglik(self) -> float:
@@ -83,7 +95,7 @@ class GlmmFit(MultilevelFit):
 
     @property
     def interval_kind(self) -> str:
-        return "model-based"
+        return "robust" if self.inference.vcov == "cluster" else "model-based"
 
     @property
     def singular(self) -> bool:
@@ -119,13 +131,17 @@ class GlmmFit(MultilevelFit):
     @property
     def overdispersion(self) -> pd.Series:
         """Pearson's chi-squared given the modes, over its degrees of freedom: `ratio, chi2, df, p_value`."""
-        if self.family not in _COUNTS and self.model.failures is None:
+        if not self._has_counts:
             raise UnsupportedError(
                 "Overdispersion is defined for counts, and for binomial outcomes with trials."
             )
         chi2, df = self.estimate.pearson, max(self.nobs - self.n_parameters, 1)
         found = {"ratio": chi2 / df, "chi2": chi2, "df": df, "p_value": special.chdtrc(df, chi2)}
         return pd.Series(found, name="overdispersion")
+
+    @property
+    def _has_counts(self) -> bool:
+        return self.family in _COUNTS or has_fixed_dispersion(self.model, self.family)
 
     def statistics(self) -> dict[str, float]:
         name = "REML log-likelihood" if self.reml else "log-likelihood"
@@ -179,7 +195,61 @@ class GlmmFit(MultilevelFit):
     @property
     def parameters(self) -> Params:
         terms = self.estimate.components
-        return Params(self.estimate.coef, tuple(t.modes for t in terms), tuple(t.factor for t in terms))
+        return Params(
+            self.estimate.coef, tuple(t.modes for t in terms), tuple(lower_root(t.factor) for t in terms)
+        )
+
+    @property
+    def parameter_covariance(self) -> np.ndarray:
+        """Of the coefficients, and then the lower triangle of each of `parameters.roots`, row by row."""
+        joint = joint_covariance(self.estimate, self.inference)
+        if joint is None:
+            raise UnsupportedError(
+                "This fit was saved without the uncertainty of its variances. Fit the model again."
+            )
+        derivatives = linalg.block_diag(np.eye(len(self.coef)), *map(to_root, self.parameters.roots))
+        return derivatives @ joint @ derivatives.T
+
+    def _wald_reference(self, matrix: np.ndarray) -> tuple[float, float]:
+        sensitivity = self.estimate.sensitivity
+        if self.inference.df == "z":
+            return 1.0, np.inf
+        if sensitivity is None:
+            if self.inference.vcov == "cluster":
+                return degrees_of_freedom.hotelling(self.df.to_numpy(), self.se.to_numpy(), matrix)
+            return degrees_of_freedom.fewest(self.df.to_numpy(), matrix)
+        if len(matrix) == 1:
+            return 1.0, degrees_of_freedom.satterthwaite(sensitivity, matrix).item()
+        if self.inference.df == "kenward-roger":
+            return degrees_of_freedom.joint_kenward_roger(sensitivity, matrix)
+        return degrees_of_freedom.joint_satterthwaite(sensitivity, matrix)
+
+    def describe_tests(self) -> str:
+        method = DF_NAMES[self.inference.df]
+        if method and self.inference.vcov == "cluster":
+            method += ", or the effective clusters less one"
+        return super().describe_tests() + (f" ({method})" if method else "")
+
+    def _covariance_name(self) -> str:
+        if self.inference.df == "kenward-roger":
+            return "Kenward-Roger"
+        return "clustered" if self.inference.vcov == "cluster" else self.inference.vcov
+
+    def _summary_table(self, level: float, exponentiate: bool) -> pd.DataFrame:
+        table = super()._summary_table(level, exponentiate)
+        if self.inference.df != "z":
+            table.insert(table.columns.get_loc("p_value"), "df", self.df)
+        if self.inference.reason:
+            plain = self.estimate.sensitivity.covariance if self.estimate.sensitivity else self.estimate.vcov
+            conventional = two_sided_p(self.estimate.coef / np.sqrt(np.diag(plain)), np.inf)
+            table.insert(table.columns.get_loc("p_value") + 1, "conventional_p", conventional)
+        return table
+
+    def _inference_facts(self) -> dict[str, str]:
+        facts = super()._inference_facts()
+        if reason := self.inference.reason:
+            facts["Tests"] += f". The model-based z test, conventional_p, is not the default: {reason}"
+        return facts
 
     @property
     def random_keys(self) -> list[list[ColumnKey]]:
@@ -247,7 +317,7 @@ class GlmmFit(MultilevelFit):
         }
         if self.family == "negative_binomial":
             facts["Size"] = f"{self.size:.4g} (variance = mean + mean² / size)"
-        if self.family in _COUNTS or self.model.failures is not None:
+        if self._has_counts:
             facts["Overdispersion"] = "Pearson ratio {ratio:.3f}, p = {p_value:.3g}".format(
                 **self.overdispersion
             )

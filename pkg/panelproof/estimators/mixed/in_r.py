@@ -1,18 +1,32 @@
 """Mixed models in the R engine."""
 
+import numpy as np
+
 from panelproof.engines.r.models import call_on, column_keys
 from panelproof.estimators.common.in_r import names_in_r, read_design, scalars
 from panelproof.estimators.common.records import MAX_EFFECTS_PER_ROW
 from panelproof.estimators.mixed.records import (
+    FEWEST_CLUSTERS,
+    OVERDISPERSED_LEVEL,
+    OVERDISPERSED_RATIO,
     POISSON_SIZE,
     SINGULAR_BELOW,
+    Clustered,
     Component,
     MixedEstimate,
     MixedRequest,
+    Sensitivity,
 )
 from panelproof.formula.model import BoundModel
 
-_LIMITS = {"effects": MAX_EFFECTS_PER_ROW, "singular": SINGULAR_BELOW, "size": POISSON_SIZE}
+_LIMITS = {
+    "effects": MAX_EFFECTS_PER_ROW,
+    "singular": SINGULAR_BELOW,
+    "size": POISSON_SIZE,
+    "ratio": OVERDISPERSED_RATIO,
+    "level": OVERDISPERSED_LEVEL,
+    "clusters": FEWEST_CLUSTERS,
+}
 
 
 def fit_mixed(model: BoundModel, request: MixedRequest, start: MixedEstimate | None) -> MixedEstimate:
@@ -28,11 +42,15 @@ def fit_mixed(model: BoundModel, request: MixedRequest, start: MixedEstimate | N
         Component(**term | {"keys": column_keys(term["keys"]), "singular": term["singular"].item()})
         for term in reply["components"]
     ]
+    sensitivity, clustered = reply.get("sensitivity"), reply.get("clustered")
     return MixedEstimate(
         design=read_design(model, reply["design"]),
         coef=reply["coef"],
         vcov=reply["vcov"],
         components=components,
-        **scalars(reply, "sigma size loglik pearson nagq iterations last_step"),
+        **scalars(reply, "sigma size loglik pearson pearson_df nagq iterations last_step"),
         unaided_loglik=None if start else reply["unaided_loglik"].item(),
+        joint=reply["joint"],
+        sensitivity=sensitivity and Sensitivity(sensitivity["covariance"], np.array(sensitivity["changes"])),
+        clustered=clustered and Clustered(**clustered),
     )

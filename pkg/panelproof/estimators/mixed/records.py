@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from panelproof.estimators.common.records import Design
-from panelproof.formula.model import ColumnKey
+from panelproof.formula.model import BoundModel, ColumnKey
 
 MIXED_LINKS = {"gaussian": "identity", "binomial": "logit", "poisson": "log", "negative_binomial": "log"}
 MAX_QUADRATURE_POINTS = 100
@@ -18,12 +19,18 @@ QUADRATURE_SETTLED = 0.01
 POISSON_SIZE = 1e4
 # Log-likelihoods closer than this belong to one maximum.
 SAME_HEIGHT = 1e-5
+# Counts are overdispersed where their dispersion is above the ratio, with a p-value below the level.
+OVERDISPERSED_RATIO, OVERDISPERSED_LEVEL = 1.1, 0.05
+# With fewer groups, the default for overdispersed counts is to scale the covariance.
+FEWEST_CLUSTERS = 6
 
 
 class MixedRequest(NamedTuple):
     family: str
     reml: bool
     nagq: int | None  # None: as many points as it takes
+    vcov: str = "model"  # "auto" leaves it to the data
+    df: str = "z"
 
 
 class Component(NamedTuple):
@@ -48,6 +55,19 @@ class Maximum(NamedTuple):
     coef: np.ndarray
 
 
+class Sensitivity(NamedTuple):
+    """How a linear mixed model's covariance of the coefficients depends on its estimated variances."""
+
+    covariance: np.ndarray  # by generalised least squares
+    changes: np.ndarray  # in it, for one standard error of each of some uncorrelated variance parameters
+
+
+class Clustered(NamedTuple):
+    joint: np.ndarray  # laid out as `MixedEstimate.joint`
+    effective: np.ndarray  # the number of equal clusters that would inform each coefficient as evenly
+    alone: np.ndarray  # whether one cluster alone identifies it
+
+
 class MixedEstimate(NamedTuple):
     design: Design
     coef: np.ndarray
@@ -64,3 +84,26 @@ class MixedEstimate(NamedTuple):
     lower_maxima: tuple[Maximum, ...] = ()  # highest first
     # What lme4 reached from its own start: lmer as it stops, or glmer once polished. Minus infinity if it failed.
     unaided_loglik: float | None = None
+    # The model-based covariance of the coefficients and then of each term's covariance, as a lower triangle by rows.
+    joint: np.ndarray | None = None
+    pearson_df: float = np.nan  # the rows, less the coefficients and the effective number of random effects
+    sensitivity: Sensitivity | None = None
+    clustered: Clustered | None = None
+
+    @property
+    def dispersion(self) -> float:
+        return self.pearson / self.pearson_df
+
+
+def has_fixed_dispersion(model: BoundModel, family: str) -> bool:
+    """Whether the family fixes a variance that the data can exceed."""
+    has_trials = model.failures is not None or model.weights is not None
+    return family == "poisson" or (family == "binomial" and has_trials)
+
+
+def is_overdispersed(model: BoundModel, family: str, estimate: MixedEstimate) -> bool:
+    return bool(
+        has_fixed_dispersion(model, family)
+        and estimate.dispersion > OVERDISPERSED_RATIO
+        and special.chdtrc(estimate.pearson_df, estimate.pearson) < OVERDISPERSED_LEVEL
+    )

@@ -206,7 +206,7 @@ class Glmm(_Longitudinal):
     def estimate(self, task: Task, formula: str, data: pd.DataFrame, family: str) -> tuple[Any, Predictor]:
         from panelproof.estimators.mixed.api import glmm
 
-        fit = glmm(f"{formula} + (1 | id)", data, family=family, **self._engines)
+        fit = glmm(f"{formula} + (1 | id)", data, family=family, vcov="model", df="z", **self._engines)
         return fit, lambda new, history: fit.predict(new, history=history, effects="mean")
 
 

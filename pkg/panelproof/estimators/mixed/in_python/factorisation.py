@@ -67,6 +67,12 @@ class Coupling:
         """Add U' times a matrix to `sums`, where `loadings` and `matrix` hold only those rows."""
         _add_products(sums, self.columns[rows], loadings, matrix)
 
+    def owners(self, clusters: np.ndarray) -> np.ndarray:
+        """Each effect's cluster, from each row's."""
+        found = np.empty(self.n_effects, dtype=clusters.dtype)
+        found[self.columns] = clusters[:, None]
+        return found
+
     def tail_of(self, entries: np.ndarray) -> np.ndarray:
         return entries[self.layout[0][-1] :].reshape((self.n_tail, self.n_tail), order="F")
 
@@ -78,8 +84,8 @@ class Factor:
         self._tail = linalg.cholesky(
             coupling.tail_of(self._entries), True, overwrite_a=True, check_finite=False
         )
-        self.log_determinant = np.log(self._entries[coupling.layout[0][:-1]]).sum()
-        self.log_determinant += 2 * np.log(np.diag(self._tail)).sum()
+        self.log_pivots = np.log(np.append(self._entries[coupling.layout[0][:-1]], np.diag(self._tail) ** 2))
+        self.log_determinant = self.log_pivots.sum()
 
     def solve(self, right: np.ndarray) -> np.ndarray:
         """The inverse times `right`, which may be overwritten."""

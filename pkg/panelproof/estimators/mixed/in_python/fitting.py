@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import linalg
 
-from panelproof.errors import EstimationError, check_choice
+from panelproof.errors import EstimationError, OptionError, check_choice
 from panelproof.estimators.common.in_python.problem import (
     Problem,
     build_problem,
@@ -14,10 +15,14 @@ from panelproof.estimators.common.in_python.problem import (
 )
 from panelproof.estimators.common.in_python.terms import Term, build_terms, pack, refuse_unidentified, unpack
 from panelproof.estimators.common.records import has_one_intercept
+from panelproof.estimators.mixed.in_python.clustering import cluster, outermost
 from panelproof.estimators.mixed.in_python.gaussian import Profiled
+from panelproof.estimators.mixed.in_python.kenward_roger import kenward_roger
 from panelproof.estimators.mixed.in_python.optimiser import Objective, Optimum
 from panelproof.estimators.mixed.in_python.peaks import Landscape, Peak
+from panelproof.estimators.mixed.in_python.uncertainty import gaussian_changes, to_reported
 from panelproof.estimators.mixed.records import (
+    FEWEST_CLUSTERS,
     MIXED_LINKS,
     QUADRATURE_LADDER,
     QUADRATURE_SETTLED,
@@ -26,6 +31,8 @@ from panelproof.estimators.mixed.records import (
     Maximum,
     MixedEstimate,
     MixedRequest,
+    Sensitivity,
+    is_overdispersed,
 )
 from panelproof.formula.model import BoundModel
 from panelproof.results.families import family_named
@@ -55,7 +62,12 @@ def fit_mixed(model: BoundModel, request: MixedRequest, hint: MixedEstimate | No
             peak for peak, shift in zip(peaks[1:], shifts[1:], strict=True) if shift < QUADRATURE_SETTLED
         ]
         lower = tuple(_locate(problem, peak) for peak in settled)
-        estimate = _describe(problem, peaks[0])
+        estimate, information = _describe(problem, peaks[0])
+        if family.is_normal:
+            estimate = _with_sensitivity(problem, peaks[0], estimate, request)
+        else:
+            is_wanted = request.vcov == "auto" and is_overdispersed(model, family.name, estimate)
+            estimate = _with_joint(problem, peaks[0], estimate, information, request.vcov, is_wanted)
     return estimate._replace(nagq=points, quadrature_shift=shifts[0], lower_maxima=lower)
 
 
@@ -98,7 +110,8 @@ def _refuse_flat(objective: Objective, optimum: Optimum, n_theta: int) -> None:
         )
 
 
-def _describe(problem: Problem, peak: Peak) -> MixedEstimate:
+def _describe(problem: Problem, peak: Peak) -> tuple[MixedEstimate, np.ndarray]:
+    """The estimate, and each row's information about its predictor."""
     objective, optimum = peak
     p, terms = objective.n_fixed, objective.terms
     params, value = _on_boundary(objective, terms, optimum.params)
@@ -107,8 +120,10 @@ def _describe(problem: Problem, peak: Peak) -> MixedEstimate:
         coef, covariance, sigma = objective.coef, objective.covariance, objective.sigma
     factors, components = unpack(terms, params[p:]), []
     linear = problem.basis @ coef + problem.offset
+    pearson_df = len(linear) - len(coef)
     for term, factor, (modes, covariances) in zip(terms, factors, objective.modes(params), strict=True):
         linear += np.einsum("ij,ij->i", term.basis, (modes @ factor.T * sigma)[term.codes])
+        pearson_df -= modes.size - np.einsum("gaa->", covariances)
         in_units, columns = term.transform @ factor * sigma, np.linalg.inv(term.transform)
         errors = np.sqrt(np.einsum("ia,gab,ib->gi", in_units, covariances, in_units))
         singular = bool(np.linalg.svd(factor, compute_uv=False)[-1] < SINGULAR_BELOW)
@@ -119,9 +134,9 @@ def _describe(problem: Problem, peak: Peak) -> MixedEstimate:
         _refuse_flat(objective, optimum, len(pack(factors)))
 
     size = float(np.exp(params[-1])) if peak.has_size else np.inf
-    means = problem.family.link().means_and_slopes(linear)[0]
+    means, slopes = problem.family.link().means_and_slopes(linear)
     variances = problem.family.variance(means, size)
-    return MixedEstimate(
+    estimate = MixedEstimate(
         design=problem.design,
         coef=problem.transform @ coef,
         vcov=problem.transform @ covariance @ problem.transform.T,
@@ -133,4 +148,46 @@ def _describe(problem: Problem, peak: Peak) -> MixedEstimate:
         nagq=1,
         iterations=optimum.iterations,
         last_step=optimum.last_step,
+        pearson_df=max(float(pearson_df), 1.0),
     )
+    return estimate, problem.weights * slopes**2 / variances
+
+
+def _with_sensitivity(
+    problem: Problem, peak: Peak, estimate: MixedEstimate, request: MixedRequest
+) -> MixedEstimate:
+    (objective, optimum), transform, vcov = peak, problem.transform, estimate.vcov
+    assert isinstance(objective, Profiled)
+    changes, of_variances = gaussian_changes(objective, optimum.params, optimum.inverse)
+    if request.df == "kenward-roger":
+        factors, variance = unpack(objective.terms, optimum.params), objective.sigma**2
+        adjusted, changes = kenward_roger(problem, objective.terms, factors, objective.covariance / variance)
+        vcov, changes = variance * transform @ adjusted @ transform.T, variance * changes
+    return estimate._replace(
+        vcov=vcov,
+        joint=linalg.block_diag(vcov, of_variances.T @ of_variances),
+        sensitivity=Sensitivity(estimate.vcov, transform @ changes @ transform.T),
+    )
+
+
+def _with_joint(
+    problem: Problem,
+    peak: Peak,
+    estimate: MixedEstimate,
+    information: np.ndarray,
+    vcov: str,
+    prefers_clusters: bool,
+) -> MixedEstimate:
+    objective, optimum = peak
+    derivatives = to_reported(objective, optimum.params, problem.transform)
+    bread, clusters = derivatives @ optimum.inverse, outermost(objective.terms)
+    estimate = estimate._replace(joint=bread @ derivatives.T)
+    if clusters is None and vcov == "cluster":
+        raise OptionError(
+            "vcov='cluster' needs one grouping that holds all the others, and these are crossed. Use vcov='scaled'."
+        )
+    if clusters and (vcov == "cluster" or (prefers_clusters and clusters.n >= FEWEST_CLUSTERS)):
+        return estimate._replace(
+            clustered=cluster(problem, objective, optimum.params, bread, information, clusters)
+        )
+    return estimate

@@ -31,9 +31,10 @@ class Profiled(Objective):
             raise EstimationError(
                 "The regressors fit the outcome perfectly, so there are no errors to estimate."
             )
-        self._df = n - p * reml
+        self.residual_df = n - p * reml
         # The REML criterion depends on the columns' units, and is stated for the user's.
         self._constant = -reml * np.log(np.abs(np.diag(problem.transform))).sum()
+        self._constant -= np.log(problem.weights).sum() / 2
 
     def _profile(self, moments: np.ndarray, log_determinant: float) -> tuple[float, np.ndarray]:
         """The value, and twice its derivative in M."""
@@ -43,10 +44,14 @@ class Profiled(Objective):
         inverse = linalg.lapack.dpotri(root[:-1, :-1])[0]
         inverse = np.triu(inverse) + np.triu(inverse, 1).T
         shift, squares = linalg.solve_triangular(root[:-1, :-1], root[:-1, -1]), root[-1, -1] ** 2
-        self.sigma = float(np.sqrt(squares / self._df))
+        self.sigma = float(np.sqrt(squares / self.residual_df))
         self.coef, self.covariance = self._pooled + shift, inverse * self.sigma**2
         self._contrast = np.append(-shift, 1)
-        value = log_determinant / 2 + self._df * (1 + np.log(2 * np.pi * self.sigma**2)) / 2 + self._constant
+        value = (
+            log_determinant / 2
+            + self.residual_df * (1 + np.log(2 * np.pi * self.sigma**2)) / 2
+            + self._constant
+        )
         by_moments = np.outer(self._contrast, self._contrast) / self.sigma**2
         if self._reml:
             value += np.log(np.diag(root)[:-1]).sum()
@@ -64,7 +69,8 @@ class GaussianIntercept(Profiled):
         super().__init__(problem, terms, reml)
         (term,), width = terms, problem.basis.shape[1] + 1
         starts = group_starts(term.sizes)
-        averages = sparse.csr_array((1 / term.sizes[term.codes], np.arange(starts[-1]), starts))
+        self._totals = totals = np.bincount(term.codes, problem.weights)
+        averages = sparse.csr_array((problem.weights / totals[term.codes], np.arange(starts[-1]), starts))
         self._means = np.column_stack([averages @ problem.basis, averages @ self._residuals])
         self._within = np.zeros((width, width))
         for first, last in group_runs(starts, width):
@@ -72,9 +78,9 @@ class GaussianIntercept(Profiled):
             centred = (
                 np.column_stack([problem.basis[rows], self._residuals[rows]]) - self._means[term.codes[rows]]
             )
-            self._within += centred.T @ centred
-        self._sizes, self._repeats = np.unique(term.sizes, return_counts=True)
-        members = (self._means[term.sizes == size] for size in self._sizes)
+            self._within += weighted_gram(centred, problem.weights[rows])
+        self._sizes, self._repeats = np.unique(totals, return_counts=True)
+        members = (self._means[totals == size] for size in self._sizes)
         # Groups of one size share a weight. That saves work only while the sizes are few.
         few = len(self._sizes) * width < len(term.sizes)
         self._by_size = np.array([means.T @ means for means in members]) if few else None
@@ -82,7 +88,7 @@ class GaussianIntercept(Profiled):
     def _between(self, weights: np.ndarray) -> np.ndarray:
         if self._by_size is not None:
             return np.tensordot(weights, self._by_size, 1)
-        return weighted_gram(self._means, weights[np.searchsorted(self._sizes, self.terms[0].sizes)])
+        return weighted_gram(self._means, weights[np.searchsorted(self._sizes, self._totals)])
 
     def evaluate(self, params: np.ndarray) -> tuple[float, np.ndarray]:
         inflation = 1 + params[0] ** 2 * self._sizes
@@ -94,7 +100,7 @@ class GaussianIntercept(Profiled):
 
     def modes(self, params: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         self.evaluate(params)
-        sizes = self.terms[0].sizes
+        sizes = self._totals
         variances = 1 / (1 + params[0] ** 2 * sizes)
         modes = params[0] * sizes * variances * (self._means @ self._contrast) / self.sigma
         return [(modes[:, None], variances[:, None, None])]
@@ -104,8 +110,7 @@ class GaussianSparse(Profiled):
     def __init__(self, problem: Problem, terms: Sequence[Term], reml: bool) -> None:
         super().__init__(problem, terms, reml)
         self._coupling = couple(terms)
-        self._basis = problem.basis
-        self._ones = problem.weights
+        self._basis, self._weights = problem.basis, problem.weights
 
     def realign(self, params: np.ndarray) -> np.ndarray:
         self.terms, theta, _ = principal_axes(self.terms, params)
@@ -118,20 +123,23 @@ class GaussianSparse(Profiled):
         coupling, loadings = self._coupling, loadings_of(self.terms, params)
         self._shifts = shifts = np.zeros((coupling.n_effects, self._basis.shape[1] + 1))
         try:
-            self._factor = Factor(coupling, loadings, self._ones)
+            self._factor = Factor(coupling, loadings, self._weights)
         except np.linalg.LinAlgError:
             return np.inf, np.full(len(params), np.nan)
         for rows in coupling.runs():
-            coupling.add_products(shifts, rows, loadings[rows], self._columns(rows))
+            coupling.add_products(
+                shifts, rows, loadings[rows], self._columns(rows) * self._weights[rows, None]
+            )
         self._shifts = shifts = self._factor.solve(shifts)
         # M as a sum of squares, since the shorter difference of two cancels where the effects are large.
         moments, sums = shifts.T @ shifts, np.zeros_like(shifts)
         for rows in coupling.runs():
             excess = coupling.matrix(loadings, rows) @ shifts - self._columns(rows)
-            moments += excess.T @ excess
-            coupling.add_products(sums, rows, np.hstack([term.basis[rows] for term in self.terms]), excess)
+            weighted = excess * self._weights[rows, None]
+            moments += weighted.T @ excess
+            coupling.add_products(sums, rows, np.hstack([term.basis[rows] for term in self.terms]), weighted)
         value, by_moments = self._profile(moments, self._factor.log_determinant)
-        gradient = by_term(self.terms, self._factor.solved_rows())
+        gradient = by_term(self.terms, self._factor.solved_rows() * self._weights[:, None])
         for part, block in zip(gradient, coupling.blocks, strict=True):
             for a, b in zip(*np.tril_indices(len(part)), strict=True):
                 of_a, of_b = (slice(block[0, at], block[-1, at] + 1, len(part)) for at in (a, b))

@@ -95,6 +95,7 @@ class Laplace(Objective):
         adjoint = observed.solve(by_row @ matrix - modes)
         carried = matrix @ adjoint
         by_row -= curvatures * carried
+        self._by_row = derivatives[0], by_row
         solved *= -information[:, None]
         for part in coupling.runs():
             at = coupling.columns[part]
@@ -107,6 +108,12 @@ class Laplace(Objective):
             by_size -= rows.size * np.logaddexp(0, fixed + matrix @ modes).sum()
             gradient.append([by_size - by_row.sum()])
         return expected.log_determinant / 2 - value, -np.concatenate(gradient)
+
+    def by_cluster(self, params: np.ndarray, clusters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        self.evaluate(params)
+        logliks, gradient = self._by_row
+        penalties = np.bincount(self._coupling.owners(clusters), self._modes**2 + self._last[2].log_pivots)
+        return np.bincount(clusters, logliks) - penalties / 2, gradient
 
     def realign(self, params: np.ndarray) -> np.ndarray:
         p = self.n_fixed

@@ -34,6 +34,10 @@ class Objective:
         """For each term, its groups' modes and conditional covariances, on the standard normal scale."""
         raise NotImplementedError
 
+    def by_cluster(self, params: np.ndarray, clusters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each cluster's log-likelihood, and the derivative in each row's predictor."""
+        raise NotImplementedError
+
     def realign(self, params: np.ndarray) -> np.ndarray:
         """The same point, after moving `terms` to their principal axes."""
         raise NotImplementedError

@@ -15,8 +15,9 @@ from panelproof.estimators.mixed.in_python.laplace import Laplace
 from panelproof.estimators.mixed.in_python.likelihood import Likelihood
 from panelproof.estimators.mixed.in_python.optimiser import Objective, Optimum, minimise, not_converged
 from panelproof.estimators.mixed.in_python.quadrature import RandomIntercept
-from panelproof.estimators.mixed.in_python.starts import find_starts, lower_triangle
+from panelproof.estimators.mixed.in_python.starts import find_starts
 from panelproof.estimators.mixed.records import POISSON_SIZE, SAME_HEIGHT, MixedEstimate, MixedRequest
+from panelproof.estimators.mixed.roots import lower_root
 from panelproof.results.families import POISSON, Family
 
 
@@ -110,7 +111,7 @@ class Landscape:
         factors = [np.linalg.solve(term.transform, given.factor) / estimate.sigma for term, given in pairs]
         coef = np.linalg.solve(self._problem.transform, estimate.coef)[: self._objective.n_fixed]
         log_size = [np.log(estimate.size)] if np.isfinite(estimate.size) else []
-        return np.concatenate([coef, pack(list(map(lower_triangle, factors))), log_size])
+        return np.concatenate([coef, pack(list(map(lower_root, factors))), log_size])
 
     def _climb_all(self, starts: Iterable[tuple[np.ndarray, np.ndarray | None]]) -> list[Peak]:
         for params, inverse in starts:

@@ -38,7 +38,8 @@ class RandomIntercept(Objective):
         self._starts = group_starts(term.sizes)
         self._nodes, weights = normal_rule(points)
         self._log_weights = np.log(weights) + self._nodes**2 / 2
-        self._groups = np.zeros((len(term.sizes), 2))  # the mode, kept as the next start, and its variance
+        # The mode, which is kept as the next start, its variance, and the log-likelihood.
+        self._groups = np.zeros((len(term.sizes), 3))
         self._row_gradient = np.empty(len(term.codes))
         self._coef = np.empty(0)
 
@@ -68,6 +69,10 @@ class RandomIntercept(Objective):
                 by_size + self.likelihood.derivative_of_constants(self._rows.size) - self._row_gradient.sum()
             )
         return -value, -np.append(self._row_gradient @ self.problem.basis, rest)
+
+    def by_cluster(self, params: np.ndarray, clusters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        self.evaluate(params)
+        return self._groups[:, 2].copy(), self._row_gradient
 
     def fixed_block(self, params: np.ndarray, exact: bool) -> np.ndarray:
         self._prepare(params)
@@ -209,7 +214,8 @@ def _integrate(
         for node in range(n_nodes):
             shares[node] = np.exp(shares[node] - highest) if n_nodes > 1 else 1.0
             mass += shares[node]
-        value += highest + np.log(mass * spread)
+        groups[group, 2] = highest + np.log(mass * spread)
+        value += groups[group, 2]
 
         # The derivatives in the mode and in log(spread), and those of these two in each parameter.
         by_mode, by_spread = 0.0, 1.0

@@ -12,6 +12,7 @@ from scipy import linalg
 
 from panelproof.estimators.common.in_python.terms import count_entries, pack, unpack
 from panelproof.estimators.mixed.in_python.optimiser import Objective, shorten_step
+from panelproof.estimators.mixed.roots import lower_root
 
 # Standard deviations, on the link's scale or over the residual's.
 _END_OF_SCAN = {"gaussian": 1e6, "binomial": 12.0, "poisson": 40.0, "negative_binomial": 40.0}
@@ -41,14 +42,9 @@ def find_starts(objective: Objective, usual: np.ndarray, family: str) -> Iterato
         for _ in range(_SCATTERED_STARTS):
             spreads = np.split(small * (largest / small) ** rng.random(len(small)), np.cumsum(widths)[:-1])
             turned = [np.linalg.qr(rng.normal(size=(len(part),) * 2))[0] * part for part in spreads]
-            params, value = _given_variances(objective, usual, pack(list(map(lower_triangle, turned))))
+            params, value = _given_variances(objective, usual, pack(list(map(lower_root, turned))))
             if np.isfinite(value):
                 yield params
-
-
-def lower_triangle(factor: np.ndarray) -> np.ndarray:
-    """The triangular factor of the same covariance."""
-    return linalg.qr(factor.T, mode="r")[0].T
 
 
 def _small(objective: Objective, params: np.ndarray) -> np.ndarray:

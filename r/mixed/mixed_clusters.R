@@ -1,0 +1,61 @@
+# Clustered errors for glmer. `inner` is the environment of its deviance function, as the last call left it.
+
+# The cluster of each random effect, from that of each row.
+effect_owners <- function(inner, clusters) {
+  entries <- Matrix::mat2triplet(inner$pp$Zt)
+  replace(rep(1L, nrow(inner$pp$Zt)), entries$i, clusters[entries$j])
+}
+
+# Each cluster's log-likelihood, but for a constant. `size` is infinite outside the negative binomial.
+cluster_logliks <- function(inner, clusters, points, size = Inf) {
+  response <- inner$resp
+  density <- function(linear) {
+    means <- response$family$linkinv(linear)
+    if (is.finite(size)) {
+      return(dnbinom(response$y, size, mu = means, log = TRUE))
+    }
+    -response$family$dev.resids(response$y, means, response$weights) / 2
+  }
+  loadings <- inner$pp$Lambdat %*% inner$pp$Zt
+  curvature <- Matrix::tcrossprod(loadings %*% Matrix::Diagonal(x = response$sqrtWrkWt()))
+  pivots <- Matrix::diag(Matrix::chol(curvature + Matrix::Diagonal(nrow(loadings))))
+  modes <- inner$pp$u(1)
+  owners <- effect_owners(inner, clusters)
+  rule <- lme4::GHrule(points)
+  at_nodes <- vapply(rule[, "z"], function(node) {
+    linear <- response$eta + as.vector(Matrix::crossprod(loadings, node / pivots))
+    drop(rowsum(density(linear), clusters) - rowsum((modes + node / pivots)^2 / 2 + log(pivots), owners)) + node^2 / 2
+  }, numeric(max(clusters)))
+  highest <- apply(at_nodes, 1, max)
+  highest + log(drop(exp(at_nodes - highest) %*% rule[, "w"]))
+}
+
+# Enlarges the `fixed` columns of the clusters' scores, which are those of X, for each cluster's leverage in the linear
+# mixed model that approximates the fit. `transform` takes X's coefficients to the reported ones.
+correct_for_leverage <- function(scores, fixed, X, transform, inner, clusters) {
+  roots <- inner$resp$sqrtWrkWt()
+  loadings <- inner$pp$Lambdat %*% inner$pp$Zt %*% Matrix::Diagonal(x = roots)
+  factor <- Matrix::Cholesky(Matrix::tcrossprod(loadings), Imult = 1)
+  shifts <- as.matrix(Matrix::solve(factor, loadings %*% (X * roots)))
+  rows <- rbind(X * roots - as.matrix(Matrix::crossprod(loadings, shifts)), shifts)
+  owners <- c(clusters, effect_owners(inner, clusters))
+  root <- chol(crossprod(rows))
+  whiten <- backsolve(root, diag(ncol(X)))
+  rows <- rows %*% whiten
+  whitened <- scores[, fixed, drop = FALSE] %*% whiten
+  to_coef <- transform %*% whiten
+  to_coef <- to_coef / sqrt(rowSums(to_coef^2))
+  alone <- logical(ncol(X))
+  members <- split(seq_along(owners), owners)
+  for (cluster in seq_along(members)) {
+    axes <- svd(rows[members[[cluster]], , drop = FALSE], nu = 0)
+    is_whole <- axes$d^2 > 1 - 1e-8
+    alone <- alone | rowSums(abs(to_coef %*% axes$v[, is_whole, drop = FALSE]) > 1e-4) > 0
+    gains <- 1 / sqrt(1 - ifelse(is_whole, 0, axes$d^2)) - 1
+    whitened[cluster, ] <- whitened[cluster, ] + axes$v %*% (gains * crossprod(axes$v, whitened[cluster, ]))
+  }
+  scores <- scores * sqrt(nrow(scores) / (nrow(scores) - 1))
+  scores[, fixed] <- whitened %*% root
+  shares <- rowsum(tcrossprod(rows, to_coef)^2, owners)
+  list(scores = unname(scores), effective = unname(1 / colSums(shares^2)), alone = unname(alone))
+}

@@ -1,0 +1,118 @@
+# What a mixed model's tests need beyond the coefficients' covariance. `found` is the answer of mixed_newton().
+
+# The lower triangles of the terms' covariances, row by row, in the user's units.
+variances_at <- function(point, terms) {
+  unlist(Map(function(term, factor) {
+    covariance <- tcrossprod(term$transform %*% factor)
+    covariance[upper.tri(covariance, diag = TRUE)]
+  }, terms, point$factors))
+}
+
+# The derivatives of a function of a point, with a column for each of the optimiser's parameters.
+derivatives_at <- function(found, of) {
+  steps <- diag(found$steps / 3, length(found$steps))
+  do.call(cbind, apply(steps, 2, simplify = FALSE, function(step) {
+    (of(found$move(step)) - of(found$move(-step))) / (2 * sum(step))
+  }))
+}
+
+covariance_root <- function(covariance) {
+  spectrum <- eigen(cov2cor(covariance), symmetric = TRUE)
+  sqrt(diag(covariance)) * sweep(spectrum$vectors, 2, sqrt(pmax(spectrum$values, 0)), `*`)
+}
+
+# The residual variance follows the other parameters along its profile, and has an error of its own besides.
+with_sensitivity <- function(estimate, problem, terms, request, found, limits) {
+  at <- function(point) {
+    found$criterion$evaluate(point)
+    fitted <- found$criterion$fitted_covariance()
+    c(fitted$covariance, fitted$variance * variances_at(point, terms))
+  }
+  changes <- derivatives_at(found, at) %*% covariance_root(found$inverse)
+  changes <- cbind(changes, at(found$point) * sqrt(2 / found$criterion$residual_df))
+  p <- ncol(problem$basis)
+  of_variances <- tcrossprod(changes[-seq_len(p^2), , drop = FALSE])
+  changes <- changes[seq_len(p^2), , drop = FALSE]
+  reported <- function(values) between_bread(problem$transform, matrix(values, p))
+  plain <- estimate$vcov
+  if (request$df == "kenward-roger") {
+    adjusted <- kenward_roger(problem, terms, found)
+    estimate$vcov <- reported(adjusted$covariance)
+    changes <- adjusted$changes
+  }
+  estimate$joint <- as.matrix(Matrix::bdiag(estimate$vcov, of_variances))
+  estimate$sensitivity <- list(covariance = plain, changes = apply(changes, 2, reported, simplify = FALSE))
+  estimate
+}
+
+# pbkrtest's adjustment, of an lmer fit that stays at the optimum. Weights go into the columns.
+kenward_roger <- function(problem, terms, found) {
+  clusters <- or_else(outermost_groups(terms), rep(1, nrow(problem$basis)))
+  if (sum(tabulate(clusters)^2) > 2.5e7) {
+    refuse(
+      "LimitError", "pbkrtest holds every pair of rows that random effects link, and the limit is 25 million. ",
+      "Use df='satterthwaite', or engine='python' with verify=False."
+    )
+  }
+  roots <- sqrt(problem$weights)
+  scaled <- lapply(terms, function(term) modifyList(term, list(basis = term$basis * roots)))
+  frame <- lme4_frame(scaled, found$criterion$residuals * roots, "basis")
+  frame$x <- problem$basis * roots
+  formula <- reformulate(c("0", "x", sprintf("(0 + z%d | g%d)", seq_along(terms), seq_along(terms))), "y")
+  parts <- lme4::lFormula(formula, frame, control = lme4::lmerControl(check.scaleX = "ignore"))
+  deviance <- do.call(lme4::mkLmerDevfun, parts)
+  theta <- lme4_theta(list(order = as.integer(sub("g", "", names(parts$reTrms$cnms)))), found$point$factors)
+  optimum <- list(par = theta, fval = deviance(theta), conv = 0)
+  fit <- lme4::mkMerMod(environment(deviance), optimum, parts$reTrms, parts$fr)
+  adjusted <- pbkrtest::vcovAdj(fit)
+  plain <- as.matrix(vcov(fit))
+  slopes <- do.call(cbind, lapply(attr(adjusted, "P"), function(inner) as.vector(plain %*% inner %*% plain)))
+  list(covariance = as.matrix(adjusted), changes = slopes %*% covariance_root(as.matrix(attr(adjusted, "W"))))
+}
+
+# The groups that hold all the others. Crossed terms have none.
+outermost_groups <- function(terms) {
+  groupings <- lapply(terms, `[[`, "groups")
+  coarsest <- groupings[[which.min(vapply(groupings, max, 1))]]
+  is_inside <- function(groups) all(coarsest == coarsest[match(groups, groups)])
+  if (all(vapply(groupings, is_inside, TRUE))) coarsest
+}
+
+with_joint <- function(estimate, problem, terms, request, found, limits) {
+  on_basis <- derivatives_at(found, function(point) point$coef)
+  derivatives <- rbind(problem$transform %*% on_basis, derivatives_at(found, function(point) variances_at(point, terms)))
+  estimate$joint <- between_bread(derivatives, found$inverse)
+  clusters <- outermost_groups(terms)
+  if (request$vcov == "cluster" && is.null(clusters)) {
+    refuse(
+      "OptionError", "vcov='cluster' needs one grouping that holds all the others, and these are crossed. ",
+      "Use vcov='scaled'."
+    )
+  }
+  prefers_clusters <- request$vcov == "auto" && is_overdispersed(estimate, problem$sample$model, request$family, limits)
+  if (request$vcov != "cluster" && !(prefers_clusters && max(0, clusters) >= limits$clusters)) {
+    return(estimate)
+  }
+  inner <- found$criterion$inner
+  scores <- derivatives_at(found, function(point) {
+    found$criterion$evaluate(point)
+    cluster_logliks(inner, clusters, request$nagq, exp(or_else(point$log_size, Inf)))
+  })
+  found$criterion$evaluate(found$point)
+  fixed <- seq_len(nrow(on_basis))
+  directions <- on_basis[, fixed, drop = FALSE]
+  corrected <- correct_for_leverage(
+    scores, fixed, problem$basis %*% directions, problem$transform %*% directions, inner, clusters
+  )
+  estimate$clustered <- list(
+    joint = score_sandwich(corrected$scores, derivatives %*% found$inverse),
+    effective = corrected$effective, alone = corrected$alone
+  )
+  estimate
+}
+
+is_overdispersed <- function(estimate, model, family, limits) {
+  has_trials <- family == "binomial" && length(c(model$failures, model$weights)) > 0
+  (family == "poisson" || has_trials) && estimate$pearson > limits$ratio * estimate$pearson_df &&
+    pchisq(estimate$pearson, estimate$pearson_df, lower.tail = FALSE) < limits$level
+}
