@@ -108,7 +108,8 @@ def test_few_clusters_names_only_its_own_terms(monkeypatch):
     monkeypatch.undo()
     assert named(fit.mundlak(), "Few") == ["mean of two"]
     few = panel(noise(3, 12).eval("arm = id % 2"))
-    assert named(pp.glmm("y ~ x + arm + (1 | id)", few, **QUICK), "Few") == ["arm"]
+    assert named(pp.glmm("y ~ x + arm + (1 | id)", few, df="z", **QUICK), "Few") == ["arm"]
+    assert not named(pp.glmm("y ~ x + arm + (1 | id)", few, **QUICK), "Few")
 
 
 def test_a_lagged_outcome_with_unit_effects():

@@ -47,7 +47,9 @@ def test_tests_match_lmertest(lmertest, name, df, engine):
     formula, options = LINEAR[name]
     fit = pp.glmm(formula, FRAME, **options, df=df, engine=engine, verify=engine == "r")
     assert fit.verification.ok or engine == "python"
-    assert_allclose([*fit.se, *fit.df, *fit.pvalue], lmertest[f"{name} {df} t"].T.ravel(), rtol=2e-4, atol=1e-9)
+    assert_allclose(
+        [*fit.se, *fit.df, *fit.pvalue], lmertest[f"{name} {df} t"].T.ravel(), rtol=2e-4, atol=1e-9
+    )
     tests = [fit.wald(["x", "z"]), fit.wald("x - 2 * z = 0")]
     found = [(test.statistic, test.df_denominator, test.p_value) for test in tests]
     assert_allclose(np.ravel(found), lmertest[f"{name} {df} F"], rtol=2e-4, atol=1e-9)

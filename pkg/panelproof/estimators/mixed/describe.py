@@ -16,7 +16,7 @@ from panelproof.results.cautions import Caution
 if TYPE_CHECKING:
     from panelproof.estimators.mixed.fit import GlmmFit
 
-WORKS = {
+WORKS: dict[str, str] = {
     "Kenward and Roger 1997": "Kenward MG, Roger JH (1997). Small sample inference for fixed effects from "
     "restricted maximum likelihood. Biometrics, 53(3), 983-997.",
     "Satterthwaite 1946": "Satterthwaite FE (1946). An approximate distribution of estimates of variance "

@@ -57,6 +57,8 @@ def choose_inference(
                 f"the outcome varies {estimate.dispersion:.3g} times as much as the family allows, so "
                 "model-based errors (vcov='model') are too small"
             )
+            if request.family == "poisson":
+                reasons[-1] += ", and family='negative_binomial' may be more precise"
     if not is_df_named:
         reasons.append("z tests (df='z') take the variances as known, and reject too often with few groups")
     return Inference(vcov, request.df, "; ".join(reasons))

@@ -7,7 +7,7 @@ from panelproof.estimators.common.in_python.terms import pack
 
 def lower_root(factor: np.ndarray) -> np.ndarray:
     """The lower triangular factor of the same covariance, with no negative diagonal."""
-    root = np.linalg.qr(factor.T, mode="r").T
+    root = np.linalg.qr(factor.T).R.T
     return root * np.where(np.diag(root) < 0, -1, 1)
 
 
