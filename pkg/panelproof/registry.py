@@ -31,7 +31,7 @@ _ESTIMATORS = (
     Estimator(
         "feols",
         "panelproof.estimators.linear.api",
-        parts=("fixed_effects", "endogenous", "offsets"),
+        parts=("fixed_effects", "varying_slopes", "endogenous", "offsets"),
         diagnostics=("wald", "r2_ladder", "vif", "lag_check", "mundlak", "influence"),
         bootstrap=True,
         audit=True,
@@ -39,7 +39,7 @@ _ESTIMATORS = (
     Estimator(
         "fepois",
         "panelproof.estimators.linear.api",
-        parts=("fixed_effects", "offsets"),
+        parts=("fixed_effects", "varying_slopes", "offsets"),
         diagnostics=("wald", "lag_check", "influence"),
         audit=True,
     ),

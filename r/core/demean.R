@@ -7,7 +7,7 @@ remove_effects <- function(problem, columns, effects = problem$effects) {
   if (!length(effects) || !ncol(columns)) {
     return(columns)
   }
-  columns <- columns - rep(colMeans(columns), each = nrow(columns))
+  if (spans_constant(effects)) columns <- columns - rep(colMeans(columns), each = nrow(columns))
   scales <- rep(unit_scale(colSums(columns^2), nrow(columns)), each = nrow(columns))
   columns <- columns / scales
   weights <- or_else(problem$weights, rep(1, nrow(columns)))
@@ -15,6 +15,12 @@ remove_effects <- function(problem, columns, effects = problem$effects) {
     quote(columns), quote(list2DF(effects)),
     weights = quote(weights), tol = demeaning_tolerance, iter = most_sweeps, nthreads = problem$threads, notes = FALSE
   )
+  if (any(is_slope(effects))) {
+    effects <- orthogonal_effects(effects, weights)
+    dimensions <- as_fixest_dimensions(effects)
+    arguments[[2]] <- quote(dimensions$f)
+    arguments <- c(arguments, slope.vars = quote(dimensions$slope.vars), slope.flag = quote(dimensions$slope.flag))
+  }
   within <- call_fixest("demean", arguments)
   # fixest gives up near the sixth digit whatever its tolerance, and under extreme weights it can diverge.
   squares <- colSums(weights * columns^2)
@@ -25,19 +31,22 @@ remove_effects <- function(problem, columns, effects = problem$effects) {
 
 # Conjugate gradients on all columns at once, until the group means' sum of squares is below `goal`.
 finish_demeaning <- function(columns, effects, weights, goal) {
-  masses <- lapply(effects, function(effect) drop(rowsum(weights, effect)))
+  masses <- lapply(effects, effect_masses, weights)
   by_column <- function(values) rep(values, each = nrow(columns))
   direction <- 0
   previous <- Inf
   for (iteration in seq_len(10 * most_sweeps)) {
     weighted <- columns * weights
-    means <- Map(function(effect, mass) unname(rowsum(weighted, effect)) / mass, effects, masses)
-    size <- Reduce(`+`, Map(function(found, mass) colSums(mass * found^2), means, masses))
+    sums <- lapply(effects, function(effect) unname(rowsum(times_slope(weighted, effect), effect)))
+    means <- Map(`/`, sums, masses)
+    size <- Reduce(`+`, Map(function(sum, mean) colSums(sum * mean), sums, means))
     active <- size > goal
     if (!any(active)) {
       return(columns)
     }
-    gradient <- Reduce(`+`, Map(function(found, effect) found[effect, , drop = FALSE], means, effects))
+    gradient <- Reduce(`+`, Map(function(found, effect) {
+      times_slope(found[effect, , drop = FALSE], effect)
+    }, means, effects))
     direction <- gradient + direction * by_column(ifelse(active, size / previous, 0))
     columns <- columns - direction * by_column(ifelse(active, size / colSums(weights * direction^2), 0))
     previous <- size

@@ -23,7 +23,10 @@ identified_by_one <- function(basis, transform, clusters, state = list()) {
   crossing <- Filter(function(effect) !is_nested(effect, outer = clusters), state$effects)
   # Effects that cut across clusters spread part of such a direction over the others. Half is a margin.
   needed <- rep(if (length(crossing)) 0.5 else whole, length(leverages))
-  for (effect in crossing) needed <- needed * (1 - largest_shares(effect, clusters, state$weights))
+  # One cluster can hold nearly all of a slope's variation, whatever its share of the rows.
+  for (effect in crossing) {
+    needed <- needed * if (is.null(slope_of(effect))) 1 - largest_shares(effect, clusters, state$weights) else 0.5
+  }
   directions <- transform / sqrt(rowSums(transform^2))
   lost <- numeric(nrow(transform))
   for (cluster in which(leverages >= pmax(needed, 1e-4))) {
@@ -54,7 +57,7 @@ largest_shares <- function(effect, clusters, weights) {
 # Of these rows alone, with the fixed effects estimated afresh.
 information_on <- function(rows, basis, state) {
   state$weights <- state$weights[rows]
-  state$effects <- lapply(state$effects, function(effect) match(effect[rows], unique(effect[rows])))
+  state$effects <- lapply(state$effects, effect_on_rows, rows)
   roots <- sqrt(or_else(state$weights, 1))
   crossprod(remove_effects(state, basis[rows, , drop = FALSE] / roots, state$effects) * roots)
 }

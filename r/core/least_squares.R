@@ -34,7 +34,9 @@ unit_scale <- function(squares, n) {
 # Most designs need only rescaling, and are fitted once. Any other goes the careful way.
 least_squares <- function(problem, outcome, design) {
   n <- nrow(design)
-  if (!length(problem$effects) || !ncol(design) || n <= ncol(design) + sum(vapply(problem$effects, max, 1L))) {
+  # feols.fit takes no slopes, so fixest::demean removes them first.
+  is_plain <- length(problem$effects) && !any(is_slope(problem$effects))
+  if (!is_plain || !ncol(design) || n <= ncol(design) + sum(vapply(problem$effects, max, 1L))) {
     return(careful_least_squares(problem, outcome, design))
   }
   squares <- diag(crossprod(design))
@@ -73,7 +75,7 @@ careful_least_squares <- function(problem, outcome, design, fitter = fit_fixest)
 # Columns of mean square one that span the design, net of the fixed effects.
 find_basis <- function(problem, design) {
   weights <- problem$weights
-  centred <- problem$intercept || length(problem$effects) > 0
+  centred <- problem$intercept || spans_constant(problem$effects)
   negligible <- negligible_norms(design, weights, centred)
   if (!all(is.finite(negligible))) {
     refuse("DataError", "A column holds numbers beyond 1e150, whose squares overflow. Rescale it.")
@@ -82,8 +84,9 @@ find_basis <- function(problem, design) {
   found <- independent_columns(within, negligible, weights)
   within <- within[, found$kept, drop = FALSE]
   transform <- found$transform * sqrt(sum(or_else(weights, nrow(design))))
+  about_mean <- problem$intercept && !length(problem$effects)
   spread <- vapply(seq_along(found$kept), function(j) {
-    weighted_squares(within[, j] - if (problem$intercept) weighted_centre(within[, j], weights) else 0, weights)
+    weighted_squares(within[, j] - if (about_mean) weighted_centre(within[, j], weights) else 0, weights)
   }, 1)
   list(basis = within %*% transform, transform = transform, kept = found$kept, spread = spread)
 }
@@ -93,9 +96,11 @@ find_basis <- function(problem, design) {
 fit_on_basis <- function(problem, outcome, basis, transform, fitter = fit_fixest, absorbs = FALSE) {
   weights <- problem$weights
   has_effects <- length(problem$effects) > 0
-  about_mean <- if (has_effects || problem$intercept) outcome - weighted_centre(outcome, weights) else outcome
+  has_constant <- spans_constant(problem$effects)
+  about_mean <- if (has_constant || problem$intercept) outcome - weighted_centre(outcome, weights) else outcome
   total <- weighted_squares(about_mean, weights)
-  if (has_effects) outcome <- if (absorbs) about_mean else drop(remove_effects(problem, cbind(about_mean)))
+  if (has_constant) outcome <- about_mean
+  if (has_effects && !absorbs) outcome <- drop(remove_effects(problem, cbind(outcome, deparse.level = 0)))
   scale <- unit_scale(total, sum(or_else(weights, length(outcome))))
   mean_weight <- if (length(weights)) mean(weights) else 1
   scaled <- list(

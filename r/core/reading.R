@@ -14,7 +14,8 @@ read_formula <- function(request) {
   sides <- split_tree(request$formula, "~")
   parts <- split_tree(sides[[2]], "|")
   instrumented <- if (length(sides) == 3) list(parts[[length(parts)]], sides[[3]])
-  effects <- if (length(parts) == length(sides)) fixed_effect_terms(parts[[2]], variables)
+  absorbed <- if (length(parts) == length(sides)) absorbed_terms(parts[[2]], variables)
+  effects <- absorbed$effects
 
   main <- one_sided(as_terms(parts[[1]], variables))
   bars <- if (any(c("|", "||") %in% all.names(main))) unique(reformulas::findbars(main))
@@ -42,11 +43,13 @@ read_formula <- function(request) {
       lapply(instrumented, function(part) columns(terms(one_sided(as_terms(part, variables))), request$reader, TRUE))
     ),
     fixed_effects = lapply(effects, groups),
+    varying_slopes = lapply(absorbed$slopes, function(one) list(groups = groups(one$groups), values = numbers(one$slope))),
     random_effects = lapply(bars, function(bar) {
       list(columns = columns(terms(one_sided(bar[[2]])), "lm"), groups = groups(all.vars(bar[[3]])))
     })
   )
-  grouping <- c(unlist(effects), unlist(lapply(bars, function(bar) all.vars(bar[[3]]))))
+  grouping <- c(unlist(effects), unlist(lapply(absorbed$slopes, `[[`, "groups")))
+  grouping <- c(grouping, unlist(lapply(bars, function(bar) all.vars(bar[[3]]))))
   present <- Map(is_present, variables$values, names(variables$values) %in% grouping)
   c(reading, list(complete = Reduce(`&`, present, inside)))
 }
@@ -107,8 +110,19 @@ as_groups <- function(tree, variables) {
   as_variable(as_call(tree), variables)
 }
 
-fixed_effect_terms <- function(tree, variables) {
-  variables_by_term(terms(one_sided(as_groups(tree, variables)), keep.order = TRUE))
+# The fixed effects, and the varying slopes. terms() takes id[x] for a variable, which is then opened.
+absorbed_terms <- function(tree, variables) {
+  effects <- slopes <- list()
+  for (term in variables_by_term(terms(one_sided(as_groups(tree, variables)), keep.order = TRUE))) {
+    heads <- vapply(variables$calls[term], function(call) if (is.call(call)) as.character(call[[1]]) else "", "")
+    for (at in which(heads %in% c("[", "[["))) {
+      inner <- vapply(as.list(variables$calls[[term[at]]])[-1], function(x) as.character(as_variable(x, variables)), "")
+      term <- sort(unique(replace(term, at, inner[1])))
+      slopes <- c(slopes, lapply(inner[-1], function(slope) list(groups = term, slope = slope)))
+    }
+    if (!any(heads == "[[")) effects <- c(effects, list(sort(term)))
+  }
+  list(effects = unique(effects), slopes = unique(slopes))
 }
 
 # Less the random effects. reformulas::nobars would lose a minus sign that follows one.

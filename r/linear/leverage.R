@@ -35,8 +35,10 @@ full_basis <- function(state, crossing) {
       " cells. Use CR1 or HC1, or the bootstrap's variant 11."
     )
   }
-  dummies <- do.call(cbind, lapply(state$effects[crossing], function(effect) diag(max(effect))[effect, , drop = FALSE]))
-  dummies <- dummies / rep(sqrt(colSums(dummies * root_weights(state)^2)), each = nrow(dummies))
+  weights <- or_else(state$weights, rep(1, length(state$residuals)))
+  dummies <- do.call(cbind, lapply(orthogonal_effects(state$effects, weights)[crossing], function(effect) {
+    times_slope(diag(1 / sqrt(effect_masses(effect, weights)), max(effect))[effect, , drop = FALSE], effect)
+  }))
   dummies <- remove_effects(state, dummies, state$effects[!crossing]) * root_weights(state)
   spectrum <- eigen(crossprod(dummies), symmetric = TRUE)
   spans <- spectrum$values > 1e-10
@@ -45,10 +47,10 @@ full_basis <- function(state, crossing) {
 }
 
 row_leverages <- function(state) {
-  if (!length(state$effects)) {
-    return(rowSums(regressor_basis(state)^2))
+  if (!spans_constant(state$effects)) {
+    return(rowSums(full_basis(state, is_slope(state$effects))^2))
   }
-  largest <- which.max(vapply(state$effects, max, 1L))
+  largest <- which.max(vapply(state$effects, max, 1L) * !is_slope(state$effects))
   groups <- state$effects[[largest]]
   weights <- or_else(state$weights, rep(1, length(groups)))
   rowSums(full_basis(state, seq_along(state$effects) != largest)^2) + weights / rowsum(weights, groups)[groups]

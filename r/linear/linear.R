@@ -30,6 +30,9 @@ usable_threads <- function(model) {
 
 sample_effects <- function(sample) {
   effects <- lapply(sample$model$fixed_effects, sample_groups, sample = sample)
+  effects <- c(effects, lapply(sample$model$varying_slopes, function(slope) {
+    structure(sample_groups(sample, slope$grouping), slope = sample_values(sample, slope$variable))
+  }))
   setNames(effects, sprintf("effect%d", seq_along(effects)))
 }
 
@@ -40,7 +43,7 @@ linear_state <- function(sample, estimator) {
   outcome <- sample_values(sample, model$response)
   if (length(model$offsets)) outcome <- outcome - sample_offset(sample)
   refuse_constant(outcome)
-  design <- design_matrix(sample, model$regressors, length(problem$effects) > 0)
+  design <- design_matrix(sample, model$regressors, length(model$fixed_effects) > 0)
   state <- if (!is.null(model$endogenous)) {
     endogenous <- design_matrix(sample, model$endogenous, absorbed_intercept = TRUE)
     two_stage(problem, outcome, design, endogenous, design_matrix(sample, model$instruments, absorbed_intercept = TRUE))
@@ -78,7 +81,8 @@ describe_fit <- function(state, request) {
     coef = state$coef,
     inverse_information = inverse_information(state),
     spread = state$spread,
-    effect_levels = vapply(state$effects, max, 1L),
+    effect_levels = vapply(state$effects[!is_slope(state$effects)], max, 1L),
+    slope_levels = vapply(state$effects[is_slope(state$effects)], max, 1L),
     sums = state$sums,
     covariance = found,
     versions = versions_of(if (state$estimator == "lsdv") "sandwich" else "fixest")
@@ -98,8 +102,10 @@ fitted_values <- function(state) {
   fitted <- or_else(state$means, outcome - state$residuals)
   effects <- list()
   if (length(state$effects)) {
-    blocks <- Filter(Negate(is.null), list(sample$model$regressors, sample$model$endogenous))
-    design <- do.call(cbind, lapply(blocks, design_matrix, sample = sample, absorbed_intercept = TRUE))
+    design <- cbind(
+      design_matrix(sample, sample$model$regressors, spans_constant(state$effects)),
+      if (!is.null(sample$model$endogenous)) design_matrix(sample, sample$model$endogenous, absorbed_intercept = TRUE)
+    )
     explained <- drop(design[, state$columns[state$kept], drop = FALSE] %*% state$coef)
     linear <- if (length(state$means)) log(fitted) else fitted
     effects <- split_into_effects(state, linear - explained - or_else(sample_offset(sample), 0))
@@ -109,6 +115,9 @@ fitted_values <- function(state) {
 
 # fixest::fixef is good to about six digits, so what it leaves is split again.
 split_into_effects <- function(state, total) {
+  if (any(is_slope(state$effects))) {
+    return(split_with_slopes(state$effects, total))
+  }
   state$weights <- NULL
   levels <- lapply(unname(state$effects), function(effect) numeric(max(effect)))
   for (pass in 1:20) {

@@ -1,8 +1,13 @@
 # K, the number of parameters, as each small-sample convention counts the fixed effects.
 
 count_parameters <- function(state, rule, clusters = list()) {
-  k <- ncol(state$within)
-  effects <- state$effects
+  # As in fixest, every varying slope counts, whether or not its groups are nested in the clusters.
+  varies <- is_slope(state$effects)
+  if (any(varies) && rule != "levels") {
+    refuse("UnsupportedError", "Varying slopes are counted only as fixest counts them. Use ssc=\"fixest\".")
+  }
+  k <- ncol(state$within) + sum(vapply(state$effects[varies], max, 1L))
+  effects <- state$effects[!varies]
   if (!length(effects)) {
     return(k)
   }

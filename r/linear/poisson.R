@@ -91,7 +91,9 @@ start_from_fixest <- function(problem, outcome, basis, prior, offset) {
     glm.iter = 100, nthreads = problem$threads, notes = FALSE, warn = FALSE
   )
   if (ncol(basis)) arguments$X <- quote(basis)
-  if (length(problem$effects)) arguments$fixef_df <- quote(list2DF(problem$effects))
+  # It takes no slopes, which the steps that follow then bring in.
+  effects <- problem$effects[!is_slope(problem$effects)]
+  if (length(effects)) arguments$fixef_df <- quote(list2DF(effects))
   fit <- tryCatch(suppressWarnings(call_fixest("feglm.fit", arguments)), error = function(condition) NULL)
   # Under separation it can fail or run off, and the steps that follow then start afresh to name the cause.
   if (isTRUE(fit$convStatus) && isTRUE(min(fit$linear.predictors[outcome == 0], 0) > -10)) {

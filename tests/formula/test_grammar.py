@@ -97,7 +97,7 @@ def test_random_effects_expand_as_in_lme4():
         ("y + z ~ x", "one outcome"),
         ("y ~ y + x", "both sides"),
         ("y ~ x + z > 0", "wrap the comparison"),
-        ("y ~ x | id[z]", "varying slopes"),
+        ("y ~ id[z]", "varying slope"),
         ("y ~ x | id | year", "too many bars"),
         ("y ~ x + (1 | id)", "Use glmm"),
         ("y ~ l(x, 0.5)", "whole number"),

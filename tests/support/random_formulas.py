@@ -68,6 +68,7 @@ _SHAPES = [
     ],
 ]
 _EFFECTS = ["", "", " | id", " | id", " | id + year", " | year", " | id + region^year", " | region^treat"]
+_EFFECTS += [" | id[slope]", " | year + region[[slope, w]]"]
 _INSTRUMENTS = [
     " | endog ~ inst",
     " | endog ~ inst + I(inst > 0)",

@@ -20,6 +20,7 @@ from panelproof.formula.model import (
     RawColumn,
     Reading,
     Source,
+    VaryingSlope,
     parts,
     spell_level,
 )
@@ -32,6 +33,7 @@ Clusters = str | Sequence[str] | None
 
 _PARTS = {
     "fixed_effects": "fixed effects after a bar. Use feols or fepois, or add factor(...) terms",
+    "varying_slopes": "varying slopes such as id[year]. Use feols or fepois, or add factor(id):year",
     "endogenous": "instruments. Use feols",
     "random_effects": "random effects such as (1 | id). Use glmm or bayes",
     "failures": "cbind() outcomes. Use a binomial glmm",
@@ -90,6 +92,7 @@ def bind(
         offsets=tuple(map(compiler.number, offsets)),
         weights=compiler.number(weights_node) if weights_node else None,
         fixed_effects=tuple(_grouping(compiler, term, "^") for term in spec.fixed_effects),
+        varying_slopes=tuple(_varying_slope(compiler, *slope) for slope in spec.varying_slopes),
         random_effects=tuple(
             RandomBlock(
                 compiler.block(effect.effects, "lm", False), _grouping(compiler, effect.grouping, ":")
@@ -236,6 +239,11 @@ def _numeric_option(frame: pd.DataFrame, option: str, given: Any) -> tuple[pd.Da
 def _grouping(compiler: Compiler, term: Term, joint: str) -> Grouping:
     label = joint.join(node.name if isinstance(node, Name) else spell(node) for node in term)
     return Grouping(label, tuple(map(compiler.group, term)))
+
+
+def _varying_slope(compiler: Compiler, groups: Term, slope: Node) -> VaryingSlope:
+    grouping = _grouping(compiler, groups, "^")
+    return VaryingSlope(grouping, compiler.number(slope), f"{grouping.label}[[{spell(slope)}]]")
 
 
 def _clusters(compiler: Compiler, cluster: Clusters) -> tuple[Grouping, ...]:

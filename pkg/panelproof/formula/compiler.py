@@ -400,6 +400,11 @@ class Compiler:
                 if fill is None:
                     return ("change", steps, now)
                 return applied("sum", now, applied("negate", _filled(steps, now, fill)))
+            case Call("[" | "[["):
+                raise FormulaError(
+                    f"{spell(node)} is a varying slope, which belongs after the bar, as in 'y ~ x | id[year]'. "
+                    "Put backticks around a name with brackets."
+                )
             case Call("cut"):
                 raise FormulaError(f"{spell(node)} cannot define groups. Compute it as a column first.")
             case Call() if function_of(node) in FUNCTIONS:

@@ -55,6 +55,11 @@ class Labeller:
     def grouping(self, grouping: Grouping) -> str:
         return " × ".join(map(self.variable, grouping.variables))
 
+    def varying_slopes(self) -> list[str]:
+        return [
+            f"{self.variable(s.variable)} by {self.grouping(s.grouping)}" for s in self.model.varying_slopes
+        ]
+
     def random_effects(self, block: RandomBlock) -> list[str]:
         slopes = [f"slope of {' × '.join(map(self.variable, term))}" for term in block.effects.terms]
         return ["intercept", *slopes] if block.effects.intercept else slopes

@@ -80,6 +80,14 @@ class Grouping(NamedTuple):
     variables: tuple[int, ...]
 
 
+class VaryingSlope(NamedTuple):
+    """A slope of one variable in each group, absorbed as a fixed effect is."""
+
+    grouping: Grouping
+    variable: int
+    label: str  # as fixest has it: id[[year]]
+
+
 class RandomBlock(NamedTuple):
     effects: Block
     grouping: Grouping
@@ -120,6 +128,7 @@ class BoundModel:
     offsets: tuple[int, ...] = ()
     weights: int | None = None
     fixed_effects: tuple[Grouping, ...] = ()
+    varying_slopes: tuple[VaryingSlope, ...] = ()
     clusters: tuple[Grouping, ...] = ()
     endogenous: Block | None = None
     instruments: Block | None = None
@@ -145,11 +154,16 @@ class BoundModel:
         ]
         return [block for block in found if block]
 
+    def absorbed_groupings(self) -> list[Grouping]:
+        """Of the fixed effects and then the varying slopes, which is the order of all that is absorbed."""
+        return [*self.fixed_effects, *(slope.grouping for slope in self.varying_slopes)]
+
     def required(self) -> list[int]:
         """The variables that a row must have, in the order in which a missing one takes the blame."""
-        groupings = [*self.fixed_effects, *(r.grouping for r in self.random_effects), *self.clusters]
+        groupings = [*self.absorbed_groupings(), *(r.grouping for r in self.random_effects), *self.clusters]
         in_blocks = [variable for block in self.blocks() for variable in block.variables]
         found = [self.response, self.failures, *in_blocks, *(self.variables[v].by for v in in_blocks)]
+        found += [slope.variable for slope in self.varying_slopes]
         found += [*self.offsets, self.weights, *(v for grouping in groupings for v in grouping.variables)]
         return [variable for variable in dict.fromkeys(found) if variable is not None]
 

@@ -15,7 +15,7 @@ _TOKEN = re.compile(
       | (?P<name>splines::[bn]s(?=\()|(?:[^\W\d]|\.)[\w.]*)
       | `(?P<quoted>(?:[^`\\]|\\.)+)`
       | (?P<text>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')
-      | (?P<operator>\*\*|\|\||[<>=!]=|%in%|[-+*/:^|&~<>!=(),])""",
+      | (?P<operator>\*\*|\|\||[<>=!]=|%in%|[-+*/:^|&~<>!=(),\[\]])""",
     re.VERBOSE | re.DOTALL,
 )
 _SPACE = re.compile(r"\s*")
@@ -75,8 +75,7 @@ class _Parser:
                 character = self.text[position]
                 if character in "`'\"":
                     self._fail(position, f"the quote {character} is empty or never closed")
-                hint = "Write varying slopes id[x] as factor(id):x. " if character == "[" else ""
-                self._fail(position, f"{character!r} has no meaning here. {hint}Put such a name in backticks")
+                self._fail(position, f"{character!r} has no meaning here. Put such a name in backticks")
             kind = str(found.lastgroup)
             spelling = "^" if found[0] == "**" else found[kind]
             tokens.append(_Token(kind, spelling, position))
@@ -105,6 +104,8 @@ class _Parser:
         if depth > MAX_DEPTH:
             _refuse_depth()
         left = self._operand(depth)
+        if isinstance(left, Name | Call) and self._accept("["):
+            left = self._slopes(left, depth)
         while (binding := _BINDING.get(operator := self._operator(), 0)) > floor:
             if operator in ("+", "-"):
                 rest = []
@@ -149,6 +150,16 @@ class _Parser:
         if token.text in ("Inf", "np.inf") and self.calls[-1:] == ["c"] and len(self.calls) > 1:
             return Literal(math.inf)
         return Literal(_LOGICALS[token.text]) if token.text in _LOGICALS else Name(token.text)
+
+    def _slopes(self, groups: Node, depth: int) -> Call:
+        """id[x, z] or id[[x, z]], as a call of that bracket on the groups and then the slopes."""
+        bracket = "[[" if self._accept("[") else "["
+        arguments = [groups, self._expression(0, depth + 1)]
+        while self._accept(","):
+            arguments.append(self._expression(0, depth + 1))
+        if not all(self._accept("]") for _ in bracket):
+            self._unexpected("a comma or a closing ]")
+        return Call(bracket, tuple(arguments))
 
     def _call(self, function: str, depth: int) -> Call:
         arguments: list[Node] = []

@@ -38,6 +38,9 @@ class Spec:
     failures: Node | None = None  # from cbind(successes, failures)
     offsets: tuple[Node, ...] = ()
     fixed_effects: tuple[Term, ...] = ()
+    varying_slopes: tuple[
+        tuple[Term, Node], ...
+    ] = ()  # the groups, and the variable that has a slope in each
     endogenous: Terms | None = None
     instruments: Terms | None = None
     random_effects: tuple[RandomEffect, ...] = ()
@@ -66,13 +69,15 @@ def _parse_formula(text: str) -> Spec:
     response, failures = _response(sides[0])
     if (response,) in regressors.terms:
         raise FormulaError(f"{spell(response)} is on both sides of ~. Remove it from the right, or lag it.")
+    fixed_effects, varying_slopes = _absorbed(parts[1]) if len(parts) == 2 else ((), ())
     return Spec(
         text=text,
         response=response,
         failures=failures,
         regressors=regressors,
         offsets=tuple(dict.fromkeys(expansion.offsets)),
-        fixed_effects=groupings(parts[1]) if len(parts) == 2 else (),
+        fixed_effects=fixed_effects,
+        varying_slopes=varying_slopes,
         endogenous=endogenous,
         instruments=instruments,
         random_effects=tuple(dict.fromkeys(expansion.random_effects)),
@@ -85,6 +90,26 @@ def parse_mixed_formula(text: str) -> Spec:
         case Binary("~", outcome, Binary("|", Literal(1), grouping)) if not isinstance(grouping, Sum):
             return parse_formula(f"{spell(outcome)} ~ (1 | {spell(grouping)})")
     return parse_formula(text)
+
+
+def _absorbed(node: Node) -> tuple[tuple[Term, ...], tuple[tuple[Term, Node], ...]]:
+    """The fixed effects and the varying slopes after a bar. a^b[x] is a^b + a^b[[x]]."""
+    effects: list[Term] = []
+    slopes: dict[tuple[frozenset[Node], Node], tuple[Term, Node]] = {}
+    for term in groupings(node):
+        match term[-1]:
+            case Call("[" | "[[" as bracket, (last, *variables)):
+                groups = tuple(dict.fromkeys((*term[:-1], last)))
+                for variable in variables:
+                    if isinstance(variable, Sum):
+                        raise FormulaError(
+                            f"In {spell(term[-1])}: separate slopes with commas, or wrap a sum in I()."
+                        )
+                    slopes.setdefault((frozenset(groups), variable), (groups, variable))
+                effects += [groups] if bracket == "[" else []
+            case _:
+                effects.append(term)
+    return tuple(_distinct(effects)), tuple(slopes.values())
 
 
 def groupings(node: Node) -> tuple[Term, ...]:

@@ -82,6 +82,8 @@ def spell(node: Node) -> str:
             return '"' + value.replace("\\", "\\\\").replace('"', '\\"') + '"'
         case Literal(value):
             return spell_number(float(value))
+        case Call("[" | "[[" as bracket, (groups, *slopes)):
+            return f"{spell(groups)}{bracket}{', '.join(map(spell, slopes))}{bracket.replace('[', ']')}"
         case Call(function, arguments, keywords):
             parts = [
                 *map(spell, arguments),

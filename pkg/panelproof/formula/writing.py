@@ -24,7 +24,9 @@ def write_formula(spec: Spec, *, terms: Sequence[Term], fixed_effects: Sequence[
     response = (
         f"cbind({spell(spec.response)}, {spell(spec.failures)})" if spec.failures else spell(spec.response)
     )
-    effects = " | " + " + ".join(write_term(term, "^") for term in fixed_effects) if fixed_effects else ""
+    absorbed = [write_term(term, "^") for term in fixed_effects]
+    absorbed += [f"{write_term(groups, '^')}[[{spell(slope)}]]" for groups, slope in spec.varying_slopes]
+    effects = " | " + " + ".join(absorbed) if absorbed else ""
     return f"{response} ~ {' + '.join(parts)}{effects}"
 
 

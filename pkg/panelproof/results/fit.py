@@ -122,7 +122,9 @@ class Fit(Estimates):
             *map(words.grouping, self.model.fixed_effects),
             *map(words.variable, self.effect_dummies.values()),
         ]
-        return [f"{label} fixed effects" for label in fixed] + [
+        absorbed = [f"{label} fixed effects" for label in fixed]
+        absorbed += [f"Slopes of {label}" for label in words.varying_slopes()]
+        return absorbed + [
             f"Random {kind} by {words.grouping(block.grouping)}"
             for block in self.model.random_effects
             for kind in words.random_effects(block)
@@ -206,7 +208,7 @@ class Fit(Estimates):
 
     @property
     def __maketables_fixef_string__(self) -> str | None:
-        return "+".join(grouping.label for grouping in self.model.fixed_effects) or None
+        return "+".join(one.label for one in self.model.fixed_effects + self.model.varying_slopes) or None
 
     @property
     def __maketables_var_labels__(self) -> dict[str, str] | None:

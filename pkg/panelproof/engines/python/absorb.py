@@ -3,6 +3,8 @@
 The effect with most levels has a diagonal normal matrix, so it is swept out exactly. That leaves a
 system in the other effects' levels alone, which is solved directly when small and by conjugate
 gradients when not. The rows are visited twice, however many iterations that takes.
+
+Varying slopes are first made orthogonal within their groups, so that all of one grouping's are swept out together.
 """
 
 import os
@@ -17,6 +19,7 @@ from scipy import linalg, sparse
 from panelproof.engines.limits import MAX_DUMMIES
 from panelproof.engines.python.kernels import group_sums, subtract_by_group
 from panelproof.engines.python.sample import Groups
+from panelproof.engines.python.slopes import masses, orthogonalise, same_groups, slope_of, times
 from panelproof.errors import EstimationError, LimitError
 
 _MOST_SOLVED_DIRECTLY = 1000
@@ -24,6 +27,7 @@ _TOLERANCE = 1e-13
 
 
 def _cross_table(first: Groups, second: Groups, weights: np.ndarray | None, dense: bool) -> Any:
+    weights = times(weights, slope_of(first), slope_of(second))
     if dense:
         cells = first.codes * np.int64(second.n) + second.codes
         return (
@@ -43,14 +47,17 @@ class Absorber:
     def __init__(self, effects: Sequence[Groups], weights: np.ndarray | None, exact: bool = False) -> None:
         """`exact` solves directly at any size within the limit, which also gives the `rank`."""
         self.effects, self.weights = effects, weights
-        self._order = sorted(range(len(effects)), key=lambda at: -effects[at].n)
-        self._largest, *self._others = (effects[at] for at in self._order)
-        self._mass = (
-            np.bincount(self._largest.codes, weights)[:, None]
-            if weights is not None
-            else self._largest.sizes[:, None]
+        orthogonal, self._taken = orthogonalise(effects, weights)
+        swept = max(
+            (_family(effects, at) for at in range(len(effects))), key=lambda f: len(f) * effects[f[0]].n
         )
-        self.rank: int | None = self._largest.n
+        self._order = swept + sorted(
+            set(range(len(effects))) - set(swept), key=lambda at: (-effects[at].n, at)
+        )
+        self._swept = [orthogonal[at] for at in swept]
+        self._others = [orthogonal[at] for at in self._order[len(swept) :]]
+        self._mass = np.concatenate([masses(effect, weights) for effect in self._swept])[:, None]
+        self.rank: int | None = len(self._mass)
         if not self._others:
             return
         levels = sum(groups.n for groups in self._others)
@@ -60,14 +67,15 @@ class Absorber:
                 f'beside the largest effect\'s, and there are {levels:,}. Use ssc="fixest" or ssc="stata".'
             )
         direct = exact or levels <= _MOST_SOLVED_DIRECTLY
-        dense = direct and self._largest.n * levels <= 4 * len(self._largest.codes)
+        dense = direct and effects[swept[0]].n * levels <= 4 * len(effects[0].codes)
         join: Any = np.block if dense else lambda blocks: sparse.block_array(blocks, format="csr")
-        self._links = join([[_cross_table(self._largest, other, weights, dense) for other in self._others]])
+        self._links = join([[_cross_table(a, b, weights, dense) for b in self._others] for a in self._swept])
         self._among = join([[_cross_table(a, b, weights, dense) for b in self._others] for a in self._others])
         self._shares = (
             self._links / self._mass if dense else sparse.diags_array(1 / self._mass[:, 0]) @ self._links
         )
-        self._scale = 1 / np.sqrt(self._among.diagonal())[:, None]
+        diagonal = self._among.diagonal()
+        self._scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1))[:, None]
         self._system: Any = None
         # The product is as large as the sum of each level's links squared.
         if direct or (np.diff(self._links.indptr).astype(float) ** 2).sum() <= 40 * self._links.nnz:
@@ -79,24 +87,29 @@ class Absorber:
             # LAPACK applies its tolerance only from the second pivot on.
             rank = rank if factor[0, 0] ** 2 > 1e-11 else 0
             self._free, self._factor = pivots[:rank] - 1, factor[:rank, :rank]
-            self.rank = self._largest.n + rank
+            self.rank = len(self._mass) + rank
 
     def remove(self, matrix: np.ndarray) -> list[np.ndarray]:
         """Make a column-major matrix its own residuals, and return each effect's levels x columns."""
-        largest = self._largest
-        solutions = [group_sums(matrix, largest.codes, largest.n, self.weights)]
-        solutions[0] /= self._mass
+        levels = self._sums(matrix, self._swept)
+        levels /= self._mass
         if self._others:
-            sums = np.vstack(
-                [group_sums(matrix, other.codes, other.n, self.weights) for other in self._others]
-            )
-            sides = sums - self._links.T @ solutions[0]
+            sides = self._sums(matrix, self._others) - self._links.T @ levels
             rest = self._iterate(sides, matrix) if self.rank is None else self._solve(sides)
-            solutions[0] -= self._shares @ rest
-            solutions += np.split(rest, np.cumsum([other.n for other in self._others])[:-1])
-        for groups, solution in zip((largest, *self._others), solutions, strict=True):
-            subtract_by_group(matrix, groups.codes, solution)
-        return [solutions[self._order.index(at)] for at in range(len(solutions))]
+            levels = np.vstack([levels - self._shares @ rest, rest])
+        effects = [*self._swept, *self._others]
+        solutions = np.split(levels, np.cumsum([effect.n for effect in effects])[:-1])
+        for effect, solution in zip(effects, solutions, strict=True):
+            subtract_by_group(matrix, effect.codes, solution, slope_of(effect))
+        solutions = [solutions[self._order.index(at)] for at in range(len(solutions))]
+        for slope, earlier, share in reversed(self._taken):
+            solutions[earlier] -= share[:, None] * solutions[slope]
+        return solutions
+
+    def _sums(self, matrix: np.ndarray, effects: Sequence[Groups]) -> np.ndarray:
+        return np.vstack(
+            [group_sums(matrix, e.codes, e.n, times(self.weights, slope_of(e))) for e in effects]
+        )
 
     def _solve(self, sides: np.ndarray) -> np.ndarray:
         solution = np.zeros_like(sides)
@@ -142,6 +155,19 @@ class Absorber:
         if self._system is None:
             return self._among @ vector - self._links.T @ (self._shares @ vector)
         return self._system @ vector
+
+
+def _family(effects: Sequence[Groups], first: int) -> list[int]:
+    """The positions of an effect and of the later slopes on its groups."""
+    later = range(first + 1, len(effects))
+    return [
+        first,
+        *(
+            at
+            for at in later
+            if slope_of(effects[at]) is not None and same_groups(effects[first], effects[at])
+        ),
+    ]
 
 
 def _dot(first: np.ndarray, second: np.ndarray) -> float:

@@ -11,6 +11,7 @@ import numpy as np
 from panelproof.engines.python.absorb import Absorber
 from panelproof.engines.python.kernels import group_sums
 from panelproof.engines.python.sample import Groups, combine, is_nested
+from panelproof.engines.python.slopes import on_rows, slope_of
 
 _NOTHING_LEFT = 1e-9
 _LEAST_LEVERAGE = 1e-4
@@ -39,7 +40,8 @@ def identified_by_one(
     # Effects that cut across clusters spread part of such a direction over the others. Half is a margin.
     needed = np.full(clusters.n, 0.5 if crossing else 1 - _NOTHING_LEFT)
     for effect in crossing:
-        needed *= 1 - _largest_shares(effect, clusters, weights)
+        # One cluster can hold nearly all of a slope's variation, whatever its share of the rows.
+        needed *= 1 - _largest_shares(effect, clusters, weights) if slope_of(effect) is None else 0.5
     directions, lost = _unit_rows(transform), np.zeros(len(transform))
     for cluster in np.flatnonzero(leverages >= np.maximum(needed, _LEAST_LEVERAGE)):
         inside = clusters.codes == cluster
@@ -81,6 +83,6 @@ def _information_on(
     weights = None if weights is None else weights[rows]
     roots = 1.0 if weights is None else np.sqrt(weights)[:, None]
     columns = np.asfortranarray(basis[rows] / roots)
-    Absorber([combine([effect.codes[rows]]) for effect in effects], weights).remove(columns)
+    Absorber([on_rows(effect, rows) for effect in effects], weights).remove(columns)
     columns *= roots
     return columns.T @ columns

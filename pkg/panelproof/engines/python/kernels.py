@@ -43,12 +43,13 @@ def _add_to_groups(columns: np.ndarray, weights: np.ndarray, codes: np.ndarray, 
 
 
 @_compiled
-def _subtract_by_group(columns: np.ndarray, codes: np.ndarray, values: np.ndarray) -> None:
+def _subtract_by_group(columns: np.ndarray, codes: np.ndarray, values: np.ndarray, by: np.ndarray) -> None:
     k, n = columns.shape
+    multiplied = len(by) > 0
     for i in range(n):
-        group = codes[i]
+        group, factor = codes[i], by[i] if multiplied else 1.0
         for j in range(k):
-            columns[j, i] -= values[group, j]
+            columns[j, i] -= factor * values[group, j]
 
 
 @_compiled
@@ -79,9 +80,11 @@ def group_sums(
     return sums
 
 
-def subtract_by_group(matrix: np.ndarray, codes: np.ndarray, values: np.ndarray) -> None:
-    """In place, on a column-major matrix: each row less its group's row of `values`."""
-    _subtract_by_group(matrix.T, _frozen(codes), _frozen(values))
+def subtract_by_group(
+    matrix: np.ndarray, codes: np.ndarray, values: np.ndarray, by: np.ndarray | None = None
+) -> None:
+    """In place, on a column-major matrix: each row less its group's row of `values`, times `by`."""
+    _subtract_by_group(matrix.T, _frozen(codes), _frozen(values), _frozen(by))
 
 
 def gather_rows(matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ from panelproof.engines.python.absorb import Absorber
 from panelproof.engines.python.kernels import centre
 from panelproof.engines.python.rank import negligible_norms, orthonormalise
 from panelproof.engines.python.sample import Groups
+from panelproof.engines.python.slopes import spans_constant
 from panelproof.errors import EstimationError
 
 
@@ -40,8 +41,8 @@ def _partial_out(
     columns: np.ndarray, effects: Sequence[Groups], weights: np.ndarray | None, intercept: bool
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """Project and scale in place. Returns negligible norms, spreads, and the last column's total squares."""
-    centred = intercept or bool(effects)
-    means, squares = centre(columns, weights, subtract=bool(effects))
+    centred = intercept or spans_constant(effects)
+    means, squares = centre(columns, weights, subtract=spans_constant(effects))
     mass = len(columns) if weights is None else weights.sum()
     negligible = negligible_norms(means, squares, mass, centred)
     total = squares[-1] + (0 if centred else mass * means[-1] ** 2)

@@ -20,6 +20,18 @@ class Groups(NamedTuple):
         return len(self.sizes)
 
 
+class Slopes(Groups):
+    """Groups that each have a slope of `by`, in place of an intercept."""
+
+    by: np.ndarray
+
+    @classmethod
+    def of(cls, groups: Groups, by: np.ndarray) -> "Slopes":
+        slopes = cls(*groups)
+        slopes.by = by
+        return slopes
+
+
 def combine(codes: Sequence[np.ndarray]) -> Groups:
     """The groups that combinations of codes form, numbered in their lexical order."""
     groups = _renumber(codes[0])
@@ -100,6 +112,13 @@ class Sample:
         if grouping.variables not in self._groups:
             self._groups[grouping.variables] = combine([self.values(v) for v in grouping.variables])
         return self._groups[grouping.variables]
+
+    def effects(self) -> list[Groups]:
+        """All that the model absorbs: its fixed effects, and then its varying slopes."""
+        slopes = (
+            Slopes.of(self.groups(s.grouping), self.values(s.variable)) for s in self.model.varying_slopes
+        )
+        return [*map(self.groups, self.model.fixed_effects), *slopes]
 
     def drop(self, unwanted: np.ndarray, reason: str) -> bool:
         """Drop the rows of a mask over the sample, and say whether there were any."""

@@ -121,6 +121,10 @@ def _content(model: BoundModel | None) -> dict[str, Any]:
         "endogenous": _block(model.endogenous),
         "instruments": _block(model.instruments),
         "fixed_effects": _groupings(model.fixed_effects),
+        "varying_slopes": [
+            {"grouping": _positions(slope.grouping.variables), "variable": slope.variable + 1}
+            for slope in model.varying_slopes
+        ],
         "clusters": _groupings(model.clusters),
         "random_effects": [
             {"effects": _block(effects), "grouping": _positions(grouping.variables)}

@@ -29,7 +29,7 @@ from panelproof.formula.model import BoundModel, spell_level
 from panelproof.formula.parser import parse
 from panelproof.formula.syntax import Binary, Call, Group, Literal, Name, Node, Sum, Unary, column_names, walk
 
-_FUNCTIONS = {*FUNCTIONS, "c", "cbind", "offset", "^"}
+_FUNCTIONS = {*FUNCTIONS, "c", "cbind", "offset", "^", "[", "[["}
 _KEYWORDS = {"x", "k", "base", "ref", "successes", "failures", "fill", "digits", "test", "yes", "no"}
 _KEYWORDS |= {name for names in FORMS.values() for name in names}
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=", "%in%")
@@ -44,6 +44,7 @@ class Expansion(NamedTuple):
     weights: np.ndarray
     blocks: list[np.ndarray]  # the regressors, then any endogenous regressors and instruments
     fixed_effects: list[np.ndarray]  # group numbers
+    varying_slopes: list[dict[str, np.ndarray]]  # "values" and "groups"
     random_effects: list[dict[str, np.ndarray]]  # "columns" and "groups"
 
 

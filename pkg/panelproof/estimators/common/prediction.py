@@ -15,7 +15,7 @@ from panelproof.engines.python.sample import Groups, Sample
 from panelproof.errors import OptionError, check_choice, counted, warn
 from panelproof.estimators.common.in_python.problem import check_outcome, outcome_and_weights
 from panelproof.formula.binding import rebind
-from panelproof.formula.model import BoundModel, Grouping, spell_level
+from panelproof.formula.model import BoundModel, ColumnKey, Grouping, spell_level
 
 if TYPE_CHECKING:
     from panelproof.estimators.common.fit import RegressionFit
@@ -120,13 +120,15 @@ def as_frame(data: Any) -> pd.DataFrame:
 
 
 def _groupings(model: BoundModel) -> list[Grouping]:
-    return [*model.fixed_effects, *(block.grouping for block in model.random_effects)]
+    return [*model.absorbed_groupings(), *(block.grouping for block in model.random_effects)]
 
 
 def _lay_out(fit: "RegressionFit", sample: Sample, index: pd.Index, fitted: Sample | None) -> Rows:
     """Without `fitted`, every group is new."""
     groupings, offset = _groupings(fit.model), sample.offset()
-    keys = [[()] for _ in fit.model.fixed_effects] or fit.random_keys
+    absorbed: list[list[ColumnKey]] = [[()] for _ in fit.model.fixed_effects]
+    absorbed += [[((slope.variable, None),)] for slope in fit.model.varying_slopes]
+    keys = absorbed or fit.random_keys
     with np.errstate(invalid="ignore"):
         design, *columns = (fill_columns(sample, own) for own in (fit.keys, *keys))
     return Rows(
@@ -153,7 +155,7 @@ def _read(
     blocks = [model.regressors, model.endogenous, *(block.effects for block in model.random_effects)]
     inputs = [v for block in blocks if block for v in block.variables]
     inputs += [by for v in inputs if (by := model.variables[v].by) is not None]
-    inputs += [*model.offsets, *outcomes]
+    inputs += [*(slope.variable for slope in model.varying_slopes), *model.offsets, *outcomes]
     needed = inputs + [v for by in _groupings(model) if grouped for v in by.variables]
     if earlier is not None and model.has_shifts():
         # A column that only the history has would otherwise be missing in every new row, without a word.

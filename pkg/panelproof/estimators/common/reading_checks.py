@@ -104,6 +104,7 @@ def _differences(sample: Sample, in_r: Expansion) -> Iterator[str]:
     counts: dict[str, tuple[Sized, Sized]] = {
         "parts": (blocks, in_r.blocks),
         "fixed effects": (model.fixed_effects, in_r.fixed_effects),
+        "varying slopes": (model.varying_slopes, in_r.varying_slopes),
         "random-effect terms": (model.random_effects, in_r.random_effects),
     }
     for name, (ours, theirs) in counts.items():
@@ -114,6 +115,10 @@ def _differences(sample: Sample, in_r: Expansion) -> Iterator[str]:
         yield from _column_differences(sample, block, columns, at > 0 or bool(model.fixed_effects))
     for grouping, groups in zip(model.fixed_effects, in_r.fixed_effects, strict=True):
         yield from _group_differences(sample, grouping, groups)
+    for slope, found_in_r in zip(model.varying_slopes, in_r.varying_slopes, strict=True):
+        yield from _group_differences(sample, slope.grouping, found_in_r["groups"])
+        if not _equal(sample.values(slope.variable), found_in_r["values"]):
+            yield f"it has other values for {slope.label}"
     # The order of random-effect terms means nothing.
     unmatched = list(in_r.random_effects)
     for effects, grouping in model.random_effects:

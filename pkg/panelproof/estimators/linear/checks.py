@@ -31,7 +31,11 @@ def compare_fits(
         same_rows(r.used, python.used),
         same("rows dropped", r.dropped, python.dropped),
         same_terms(model, r.keys, python.keys),
-        same("fixed-effect levels", r.effect_levels, python.effect_levels),
+        same(
+            "fixed-effect levels",
+            r.effect_levels + r.slope_levels,
+            python.effect_levels + python.slope_levels,
+        ),
         same("clusters", r_covariance.n_clusters, python_covariance.n_clusters),
         same("parameters counted", r_covariance.n_parameters, python_covariance.n_parameters),
     ]

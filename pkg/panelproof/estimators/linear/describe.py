@@ -78,6 +78,8 @@ def effects_sentences(fit: "LinearFit", words: Labeller) -> Iterator[str]:
     if model.fixed_effects:
         levels = zip(model.fixed_effects, fit.estimate.effect_levels, strict=True)
         yield f"It has fixed effects for {joined(f'{words.grouping(g)} ({n:,} levels)' for g, n in levels)}."
+    if model.varying_slopes:
+        yield f"It absorbs separate slopes of {joined(words.varying_slopes())}."
     if dummies := fit.effect_dummies:
         yield f"It has a dummy for each level of {joined(map(words.variable, dummies.values()))} but one."
     if model.endogenous:

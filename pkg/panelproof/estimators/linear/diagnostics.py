@@ -33,6 +33,8 @@ _MOST_PERIOD_MEANS = 500
 def _need_least_squares(fit: "LinearFit", what: str) -> None:
     if fit.estimator != "feols" or fit.model.endogenous:
         raise UnsupportedError(f"{what} is for feols without instruments.")
+    if fit.model.varying_slopes:
+        raise UnsupportedError(f"{what} is for fits without varying slopes.")
 
 
 def _on_same_rows(

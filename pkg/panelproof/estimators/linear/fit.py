@@ -176,6 +176,7 @@ class LinearFit(RegressionFit):
         if "loglik" in sums:
             return {"pseudo R²": self.r2, "log-likelihood": sums["loglik"], "deviance": sums["deviance"]}
         residual_df = self.nobs - len(self.keys) - (1 + sum(levels) - len(levels) if levels else 0)
+        residual_df -= sum(self.estimate.slope_levels)
         total_df = self.nobs - bool(levels or () in self.keys)
         found = {
             "R²": self.r2,
@@ -250,12 +251,12 @@ class LinearFit(RegressionFit):
         )
 
     def fixed_effects(self) -> dict[str, pd.Series]:
-        """The estimated effects. Each after the first is zero in its first level."""
+        """The estimated effects, and any varying slopes. Each effect after the first is zero in its first level."""
         return effects.label_effects(Sample(self.model, self.used), self._values.effects)
 
     @property
     def parameters(self) -> Params:
-        levels = self._values.effects if self.model.fixed_effects else []
+        levels = self._values.effects if self.model.absorbed_groupings() else []
         return Params(self.coef.to_numpy(), tuple(own[:, None] for own in levels))
 
     def identified(self, rows: Rows) -> Rows:
@@ -323,6 +324,7 @@ class LinearFit(RegressionFit):
         levels = zip(self.model.fixed_effects, self.estimate.effect_levels, strict=True)
         facts = {
             "Fixed effects": ", ".join(f"{grouping.label} ({count:,})" for grouping, count in levels),
+            "Varying slopes": ", ".join(slope.label for slope in self.model.varying_slopes),
             "Fit": ", ".join(f"{name} {value:.4f}" for name, value in self.statistics().items()),
         }
         if self.model.endogenous:

@@ -71,6 +71,7 @@ class RLinear:
             inverse_information=reply["inverse_information"],
             spread=reply["spread"],
             effect_levels=tuple(map(int, reply["effect_levels"])),
+            slope_levels=tuple(map(int, reply["slope_levels"])),
             sums={name: value.item() for name, value in reply["sums"].items()},
             versions=read_versions(reply["versions"]),
         )

@@ -54,6 +54,7 @@ class Estimate(NamedTuple):
         str, float
     ]  # "residual", "total" and "within" squares; for Poisson "loglik", "null_loglik", "deviance"
     versions: dict[str, str]
+    slope_levels: tuple[int, ...] = ()  # the number of groups of each varying slope
 
 
 class Covariance(NamedTuple):

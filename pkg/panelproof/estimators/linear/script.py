@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from panelproof.estimators.linear.records import CONVENTIONS, SERIAL
-from panelproof.formula.model import parts
+from panelproof.formula.model import VaryingSlope, parts
 from panelproof.report.r_script import shared
 from panelproof.report.r_script.spelling import plus, right_side
 from panelproof.report.r_script.variables import Variables
@@ -38,6 +38,7 @@ def script(fit: Any) -> Script:
         "poisson": poisson,
         "by_lm": fit.estimator == "lsdv",
     }
+    facts["slopes"] = [_slope(v, slope) for slope in model.varying_slopes]
     facts["design"] = right_side(facts["terms"] + facts["endogenous"], has_constant)
     facts["formula"] = (
         _formula(_on_basis(facts), bool(facts["effects"])) if awkward else _formula(facts, has_constant)
@@ -48,7 +49,16 @@ def script(fit: Any) -> Script:
     floors = 1e-4 * np.sqrt(fit.estimate.inverse_information * fit.estimate.sums.get("within", 0) / fit.nobs)
     if not (fit.se >= floors).all():
         facts["reported"]["floor"] = floors[exogenous + endogenous] if awkward else floors
-    return Script(Path(__file__).with_name("linear.R.jinja"), facts, v.frame(), ("basis", "linear"))
+    helpers = ("basis", "linear", "slopes") if model.varying_slopes else ("basis", "linear")
+    return Script(Path(__file__).with_name("linear.R.jinja"), facts, v.frame(), helpers)
+
+
+def _slope(v: Variables, slope: VaryingSlope) -> tuple[str, str]:
+    """The groups and the variable. Beside the groups' own intercepts it is centred, which keeps fixest's digits."""
+    groups, name = v.grouping(slope.grouping), v.variable(slope.variable)
+    if slope.grouping in v.model.fixed_effects:
+        name = v.derived(f"{name}_within", f"data${name} - ave(data${name}, data${groups})")
+    return groups, name
 
 
 def _needs_basis(fit: Any) -> bool:
@@ -84,8 +94,8 @@ def _on_basis(facts: shared.Facts) -> shared.Facts:
 
 def _formula(facts: shared.Facts, has_constant: bool) -> str:
     formula = f"{facts['outcome']} ~ {right_side(facts['terms'], has_constant)}"
-    if facts["effects"]:
-        formula += f" | {plus(facts['effects'])}"
+    if absorbed := [*facts["effects"], *(f"{groups}[[{name}]]" for groups, name in facts["slopes"])]:
+        formula += f" | {plus(absorbed)}"
     if facts["endogenous"]:
         formula += f" | {plus(facts['endogenous'])} ~ {plus(facts['instruments'])}"
     return formula
@@ -94,7 +104,9 @@ def _formula(facts: shared.Facts, has_constant: bool) -> str:
 def _covariance(fit: Any, facts: shared.Facts) -> shared.Facts:
     kind, factor = fit.request.kind, CONVENTIONS[fit.request.ssc].factor
     levels = fit.estimate.effect_levels
-    is_saturated = bool(facts["clusters"]) and fit.nobs <= len(fit.keys) + sum(levels) - len(levels[1:])
+    is_saturated = bool(facts["clusters"]) and fit.nobs <= len(fit.keys) + sum(
+        levels + fit.estimate.slope_levels
+    ) - len(levels[1:])
     by_hand = kind in ("HC2", "HC3", "CR2", "CR3", *SERIAL) or fit.details.repaired or is_saturated
     unclustered = '"iid"' if kind == "iid" else '"hetero"'
     return {

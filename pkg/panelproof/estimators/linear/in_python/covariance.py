@@ -6,7 +6,7 @@ import numpy as np
 
 from panelproof.engines.python.absorb import Absorber, count_components
 from panelproof.engines.python.least_squares import Solution
-from panelproof.engines.python.sample import Groups, Sample, combine, is_nested
+from panelproof.engines.python.sample import Groups, Sample, Slopes, combine, is_nested
 from panelproof.engines.python.sandwich import (
     Scores,
     cluster_factor,
@@ -15,7 +15,7 @@ from panelproof.engines.python.sandwich import (
     sandwich,
     serial_meat,
 )
-from panelproof.errors import EstimationError, check_choice
+from panelproof.errors import EstimationError, UnsupportedError, check_choice
 from panelproof.estimators.linear.in_python import few_clusters
 from panelproof.estimators.linear.in_python.leverage import row_inflation
 from panelproof.estimators.linear.records import (
@@ -38,7 +38,12 @@ def sample_clusters(sample: Sample) -> list[Groups]:
 
 
 def count_parameters(solution: Solution, rule: str, clusters: Sequence[Groups] = ()) -> int:
-    k, effects = solution.basis.shape[1], solution.effects
+    # As in fixest, every varying slope counts, whether or not its groups are nested in the clusters.
+    n_slopes = sum(effect.n for effect in solution.effects if isinstance(effect, Slopes))
+    if n_slopes and rule != "levels":
+        raise UnsupportedError('Varying slopes are counted only as fixest counts them. Use ssc="fixest".')
+    k = solution.basis.shape[1] + n_slopes
+    effects = [effect for effect in solution.effects if not isinstance(effect, Slopes)]
     if not effects:
         return k
     if rule == "rank":

@@ -48,8 +48,8 @@ class PythonLinear:
             solution, keys, means = fit_poisson(sample)
             return _State(solution, keys, sample.used, sample.dropped, means)
         sample.drop_singletons()
-        effects = [sample.groups(grouping) for grouping in model.fixed_effects]
-        keys = plan_columns(sample, model.regressors, absorbed_intercept=bool(effects))
+        effects = sample.effects()
+        keys = plan_columns(sample, model.regressors, absorbed_intercept=bool(model.fixed_effects))
         intercept = () in keys
         endogenous, instruments = (
             plan_columns(sample, block, absorbed_intercept=True) if block else []
@@ -73,6 +73,7 @@ class PythonLinear:
     def fit(self, request: CovarianceRequest) -> tuple[Estimate, Covariance]:
         solution, keys, used, dropped, _ = self._state
         kept = solution.kept.tolist()
+        levels, n_fixed = tuple(effect.n for effect in solution.effects), len(self.model.fixed_effects)
         estimate = Estimate(
             used=used,
             dropped=dropped,
@@ -81,7 +82,8 @@ class PythonLinear:
             coef=solution.coef,
             inverse_information=np.square(solution.transform).sum(axis=1),
             spread=solution.spread,
-            effect_levels=tuple(effect.n for effect in solution.effects),
+            effect_levels=levels[:n_fixed],
+            slope_levels=levels[n_fixed:],
             sums=solution.sums,
             versions=VERSIONS,
         )

@@ -13,6 +13,7 @@ from panelproof.engines.python.absorb import Absorber
 from panelproof.engines.python.kernels import gather_rows
 from panelproof.engines.python.least_squares import Solution
 from panelproof.engines.python.sample import Groups, is_nested
+from panelproof.engines.python.slopes import masses, orthogonalise, slope_of
 from panelproof.errors import LimitError
 
 _UNIT_LEVERAGE = 1 - 1e-9
@@ -41,9 +42,15 @@ def full_basis(solution: Solution, crossing: Sequence[Groups]) -> np.ndarray:
     basis[:, :k] = solution.basis
     dummies = basis[:, k:]
     columns = iter(dummies.T)
-    for effect in crossing:
-        for level, mass in enumerate(np.bincount(effect.codes, solution.weights)):
-            np.multiply(effect.codes == level, mass**-0.5, out=next(columns))
+    for effect, orthogonal in zip(
+        solution.effects, orthogonalise(solution.effects, solution.weights)[0], strict=True
+    ):
+        if any(effect is other for other in crossing):
+            by = slope_of(orthogonal)
+            for level, mass in enumerate(masses(orthogonal, solution.weights)):
+                np.multiply(
+                    effect.codes == level, (1 if by is None else by) / np.sqrt(mass), out=next(columns)
+                )
     if nested := [effect for effect in solution.effects if not any(effect is other for other in crossing)]:
         Absorber(nested, solution.weights).remove(dummies)
     if solution.weights is not None:
@@ -59,8 +66,9 @@ def full_basis(solution: Solution, crossing: Sequence[Groups]) -> np.ndarray:
 
 def row_leverages(solution: Solution) -> np.ndarray:
     """The hat matrix's diagonal, fixed effects included."""
-    largest, *others = sorted(solution.effects, key=lambda effect: -effect.n) or [None]  # type: ignore[list-item]
-    basis = full_basis(solution, others)
+    fixed = [effect for effect in solution.effects if slope_of(effect) is None]
+    largest = max(fixed, key=lambda effect: effect.n, default=None)
+    basis = full_basis(solution, [effect for effect in solution.effects if effect is not largest])
     leverages = np.einsum("ij,ij->i", basis, basis)
     if largest is not None:
         weights = 1 if solution.weights is None else solution.weights

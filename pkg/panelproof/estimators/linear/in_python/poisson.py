@@ -61,13 +61,13 @@ def _rough_means(
 def _iterate(sample: Sample, keys: list[ColumnKey]) -> tuple[Solution, np.ndarray, np.ndarray, np.ndarray]:
     """Also returns the separated rows, and the columns that are not collinear at the start."""
     model = sample.model
-    effects = [sample.groups(grouping) for grouping in model.fixed_effects]
+    effects = sample.effects()
     outcome, prior, offset = sample.values(model.response), sample.weights(), sample.offset()
     prior = np.ones(sample.n) if prior is None else prior
     offset = np.zeros(sample.n) if offset is None else offset
     refuse_constant(outcome * np.exp(-offset))
     saturated, mass = prior @ (special.xlogy(outcome, outcome) - outcome), prior @ outcome
-    means = (outcome + _rough_means(outcome, prior, offset, effects)) / 2
+    means = (outcome + _rough_means(outcome, prior, offset, effects[: len(model.fixed_effects)])) / 2
     linear, deviance = np.log(means), np.inf
     columns, active = np.empty((sample.n, len(keys) + 1), order="F"), np.arange(len(keys))
     estimable = None
