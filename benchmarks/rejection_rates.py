@@ -1,11 +1,20 @@
-"""How often each test rejects a true null at the 5% level. Usage: rejection_rates.py [SIMULATIONS]
+"""Size and power of the default tests at the 5% level. Usage: rejection_rates.py [SIMULATIONS [WORD]]
 
-The model is y ~ x | id + year with 30 rows a cluster on average. The regressor and the error each follow
-an AR(1) of 0.8 within a unit, and the error's spread grows with |x|. A cluster is a set of units, each
-seen for 10 years. Unequal clusters' sizes grow geometrically, the largest up to ten times the smallest.
+Prints the table of docs/standard-errors.md, or only its rows that hold WORD. To add a row, add a `Design`.
+
+In the linear and Poisson designs the model is y ~ x | id + year, and each unit is seen for 10 years. The
+regressor and the error each follow an AR(1) of 0.8 within a unit, and half of their variance is the cluster's.
+A cluster has three units on average, and unequal ones grow geometrically, the largest up to ten times the
+smallest. In least squares the error's spread grows with |x|. A treated unit is its own cluster, and is treated
+from its sixth year.
 """
 
 import sys
+import warnings
+import zlib
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,54 +23,92 @@ from joblib import Parallel, delayed
 import panelproof as pp
 
 PERIODS = 10
+QUICK = {"engine": "python", "verify": False}
 
 
-def simulate(rng, clusters, unequal):
-    shares = 20 ** np.linspace(0, 1, clusters) if unequal else np.ones(clusters)
-    cluster = np.repeat(
-        np.arange(clusters), np.maximum(1, np.round(3 * clusters * shares / shares.sum())).astype(int)
-    )
+class Design(NamedTuple):
+    estimator: str
+    name: str
+    # From a generator, the default fit and the conventional one, on data where the coefficient of x is zero.
+    fits: Callable
+
+
+def series(rng, cluster):
     root = np.linalg.cholesky(0.8 ** np.abs(np.subtract.outer(np.arange(PERIODS), np.arange(PERIODS))))
+    shocks = rng.normal(size=(cluster.max() + 1, PERIODS))[cluster] + rng.normal(size=(len(cluster), PERIODS))
+    return (shocks @ root.T).ravel() / 2**0.5
 
-    def series():
-        """Half of each unit's variance is its cluster's."""
-        shocks = rng.normal(size=(clusters, PERIODS))[cluster] + rng.normal(size=(len(cluster), PERIODS))
-        return (shocks @ root.T).ravel() / 2**0.5
 
-    x = series()
-    frame = pd.DataFrame(
-        {"x": x, "y": series() * np.sqrt(0.5 + 0.5 * x**2), "cluster": np.repeat(cluster, PERIODS)}
+def simulate(rng, clusters, unequal=False, treated=0):
+    """Has x, a continuous y and an overdispersed count, neither of which x moves."""
+    shares = 20 ** np.linspace(0, 1, clusters) if unequal else np.ones(clusters)
+    units = np.maximum(1, np.round(3 * clusters * shares / shares.sum())).astype(int)
+    cluster = np.repeat(np.arange(clusters), 1 if treated else units)
+    unit, year = np.divmod(np.arange(len(cluster) * PERIODS), PERIODS)
+    x = 1.0 * ((unit < treated) & (year >= 5)) if treated else series(rng, cluster)
+    error = series(rng, cluster)
+    y = error if treated else error * np.sqrt(0.5 + 0.5 * x**2)
+    count = rng.poisson(np.exp(1.5 + 0.5 * error))
+    return pd.DataFrame({"id": unit, "year": year, "cluster": cluster[unit], "x": x, "y": y, "count": count})
+
+
+def fixed_effects(rng, estimator, cluster="cluster", **shape):
+    outcome = "count" if estimator == "fepois" else "y"
+    fit = getattr(pp, estimator)(
+        f"{outcome} ~ x | id + year", simulate(rng, **shape), cluster=cluster, **QUICK
     )
-    return frame.assign(id=frame.index // PERIODS, year=frame.index % PERIODS)
+    return fit, fit.with_vcov("CR1") if fit.conventional else fit
 
 
-def rejection_rates(clusters, unequal, simulations):
-    rng, p_values = np.random.default_rng([clusters, unequal]), []
-    for seed in range(simulations):
-        frame = simulate(rng, clusters, unequal)
-        fit = pp.feols("y ~ x | id + year", frame, cluster="cluster", engine="python", verify=False)
-        options = {
-            "reps": 399,
-            "seed": seed,
-            "weights": "webb" if clusters <= 12 else "rademacher",
-            "conf_int": False,
-        }
-        boots = [pp.wild_bootstrap(fit, "x", variant=variant, **options).p_value for variant in ("11", "31")]
-        p_values.append(
-            [each.pvalue["x"] for each in (fit, fit.with_vcov("CR2"), fit.with_vcov("CR3"))] + boots
-        )
-    return (np.array(p_values) < 0.05).mean(axis=0)
+def linear(estimator, name, **options):
+    return Design(estimator, name, partial(fixed_effects, estimator=estimator, **options))
+
+
+DESIGNS = [
+    *(linear("feols", f"{count} equal clusters", clusters=count) for count in (6, 12, 25, 50)),
+    *(
+        linear("feols", f"{count} unequal clusters", clusters=count, unequal=True)
+        for count in (6, 12, 25, 50)
+    ),
+    *(linear("feols", f"{count} treated units of 40", clusters=40, treated=count) for count in (3, 10)),
+    linear("feols", "6 unequal clusters, and by year", clusters=6, unequal=True, cluster=["cluster", "year"]),
+    linear("lsdv", "6 unequal clusters", clusters=6, unequal=True),
+    *(linear("fepois", f"{count} equal clusters", clusters=count) for count in (6, 50)),
+    *(linear("fepois", f"{count} unequal clusters", clusters=count, unequal=True) for count in (6, 25, 50)),
+    linear("fepois", "3 treated units of 40", clusters=40, treated=3),
+]
+
+
+def rates(design, simulations):
+    """The share of defaults that moved, then the conventional and the default test's size, then their power.
+
+    Power is the share of intervals that exclude a value 2.8 true standard errors from the truth. A z test that
+    knew the true standard error would have 80%.
+    """
+    warnings.simplefilter("ignore", pp.PanelproofWarning)
+    rng = np.random.default_rng(zlib.crc32(design.name.encode()))
+    draws = [
+        [(fit.coef["x"], *fit.conf_int().loc["x"]) for fit in design.fits(rng)] for _ in range(simulations)
+    ]
+    estimate, low, high = np.transpose(draws)[:, ::-1]
+    moved = np.mean(~np.isclose(low[0], low[1], rtol=1e-9, atol=0))
+    false = 2.8 * estimate.std(axis=1, keepdims=True)
+    return [moved, *(rate for value in (0, false) for rate in ((low > value) | (high < value)).mean(axis=1))]
 
 
 if __name__ == "__main__":
-    count = int(sys.argv[1]) if len(sys.argv) > 1 else 2000
-    designs = [(clusters, unequal) for unequal in (False, True) for clusters in (6, 12, 25, 50)]
-    rates = Parallel(n_jobs=-1)(delayed(rejection_rates)(*design, count) for design in designs)
-    print("| Clusters | Sizes | CR1 | CR2 | CR3 | Bootstrap 11 | Bootstrap 31 |\n" + "|---" * 7 + "|")
-    for (clusters, unequal), found in zip(designs, rates, strict=True):
-        print(
-            f"| {clusters} | {'unequal' if unequal else 'equal'} | "
-            + " | ".join(f"{100 * rate:.1f}" for rate in found)
-            + " |"
-        )
-    print(f"\nMonte Carlo standard error at 5%: {100 * (0.05 * 0.95 / count) ** 0.5:.2f} points.")
+    simulations = int(sys.argv[1]) if len(sys.argv) > 1 else 2000
+    chosen = [each for each in DESIGNS if "".join(sys.argv[2:3]) in f"{each.estimator} {each.name}"]
+    found = Parallel(n_jobs=-1, return_as="generator")(delayed(rates)(each, simulations) for each in chosen)
+    print(
+        "| Estimator | Design | Moved | Size, conventional | Size, default | Power, conventional | Power, default |"
+    )
+    print("|---" * 7 + "|")
+    for design, (moved, *shares) in zip(chosen, found, strict=True):
+        cells = [
+            f"{100 * moved:.0f}",
+            *(f"{100 * s:.1f}" for s in shares[:2]),
+            *(f"{100 * s:.0f}" for s in shares[2:]),
+        ]
+        print(f"| `{design.estimator}` | {design.name} | {' | '.join(cells)} |", flush=True)
+    print(f"\nMonte Carlo standard error at 5%: {100 * (0.05 * 0.95 / simulations) ** 0.5:.2f} points.")

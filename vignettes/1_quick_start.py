@@ -36,8 +36,8 @@ pp.coefplot({"Pooled": pooled, "Fixed effects": fit})
 # %% [markdown]
 # ## Few clusters
 #
-# The summary warns that the 48 states carry the information of far fewer, because only a handful changed their tax
-# much. The wild cluster bootstrap is the safer test.
+# The summary says that the 48 states carry the information of far fewer, because only a handful changed their tax
+# much, and so it uses a small-sample test. The wild cluster bootstrap gives a second opinion.
 
 # %%
 boot = pp.wild_bootstrap(fit, "beertax")

@@ -16,7 +16,7 @@ import panelproof as pp
 
 panel = pp.datasets.load("produc").filter(lambda d: d.year >= 1980)
 formula = "log(gsp) ~ log(pcap) + log(pc) + log(emp) | state + year"
-fit = pp.feols(formula, panel)
+fit = pp.feols(formula, panel, vcov="CR1")
 
 
 def row(of):
@@ -48,12 +48,12 @@ pp.audit(formula, panel, decimals=4, coef=printed.coef.round(4).to_dict(), se=pr
 # census regions, there are only nine clusters, and fewer in effect.
 
 # %%
-regional = fit.with_vcov(cluster="region")
+regional = pp.feols(formula, panel, cluster="region")
 regional
 
 # %% [markdown]
-# CR1 is then too small on average. CR2 removes that bias and lowers the degrees of freedom to match, and CR3, the
-# jackknife, is more cautious still.
+# CR1 is then too small on average, so the default has moved to CR2, which removes that bias and lowers the degrees
+# of freedom to match. CR3, the jackknife, is another remedy.
 
 # %%
 kinds = {kind: regional.with_vcov(kind) for kind in ["CR1", "CR2", "CR3"]}
@@ -77,5 +77,5 @@ boots.plot()
 regional.influence().plot()
 
 # %% [markdown]
-# With fewer than about 50 clusters, or very unequal ones, report CR3 or the bootstrap beside CR1. If they lead to
+# With fewer than about 50 clusters, or very unequal ones, report the bootstrap beside the default. If they lead to
 # different conclusions, the data do not settle the question.

@@ -6,16 +6,16 @@ effective_number <- function(outcome_weights, clusters) {
   colSums(shares)^2 / colSums(shares^2)
 }
 
+cluster_leverages <- function(basis, clusters) {
+  leverages <- rowSums(basis^2)
+  if (max(clusters) < length(clusters)) as.vector(rowsum(leverages, clusters)) else replace(leverages, clusters, leverages)
+}
+
 # The coefficients that have no estimate once some one cluster is left out. `basis` is orthonormal, on rows scaled by
 # the root of their weight, and `transform` takes its coefficients to the regressors'. `state` has any fixed effects.
-identified_by_one <- function(basis, transform, clusters, state = list()) {
+identified_by_one <- function(basis, transform, clusters, state = list(),
+                              leverages = cluster_leverages(basis, clusters)) {
   # Leverages sum to the number of columns, so few clusters can hold the whole of any direction.
-  leverages <- rowSums(basis^2)
-  if (max(clusters) < length(clusters)) {
-    leverages <- as.vector(rowsum(leverages, clusters))
-  } else {
-    leverages[clusters] <- leverages
-  }
   if (max(leverages) < 1e-4) {
     return(integer())
   }

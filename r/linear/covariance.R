@@ -13,10 +13,25 @@ sample_clusters <- function(sample) {
 }
 
 covariance <- function(state, request) {
+  found <- with_own_df(state, request)
+  if (is.null(request$df) || !length(state$coef)) {
+    return(found)
+  }
+  found$df[] <- switch(as.character(request$df),
+    effective = pmax(fewest_effective(state, sample_clusters(state$sample)) - 1, 1),
+    clusters = min(found$n_clusters) - 1,
+    z = Inf,
+    request$df
+  )
+  found
+}
+
+with_own_df <- function(state, request) {
   kind <- check_choice("vcov", request$kind, c("iid", paste0("HC", 0:3), paste0("CR", 0:3), "DK", "NW"))
   clusters <- sample_clusters(state$sample)
   result <- list(
-    n_parameters = 0, n_clusters = vapply(clusters, max, 1L), lag = 0, repaired = FALSE, one_cluster = integer()
+    n_parameters = 0, n_clusters = vapply(clusters, max, 1L), lag = 0, repaired = FALSE,
+    one_cluster = integer(), effective = numeric()
   )
   n <- length(state$residuals)
   counted <- count_parameters(state, request$effects, clusters)

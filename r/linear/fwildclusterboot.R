@@ -67,7 +67,7 @@ call_boottest <- function(problem, request) {
   set.seed(draws$seed)
   dqrng::dqset.seed(draws$seed)
   # One way, no factor is needed, and for variants 13 and 33 it would reach only the observed statistic.
-  corrects <- length(clusters) == 2 && request$factor != "none"
+  corrects <- length(clusters) > 1 && request$factor != "none"
   ssc <- fwildclusterboot::boot_ssc(
     adj = FALSE, fixef.K = "none", cluster.adj = corrects,
     cluster.df = if (request$factor == "min") "min" else "conventional"

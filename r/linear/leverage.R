@@ -148,11 +148,27 @@ effective_clusters <- function(state) {
   effective_number(outcome_weights(state), fewest_clusters(state))
 }
 
-# The coefficients that one cluster of any way alone identifies. With no clusters, each row is one.
-one_cluster <- function(state) {
+# Each coefficient's effective clusters, in the way that has fewest for it.
+fewest_effective <- function(state, ways) {
+  Reduce(pmin, lapply(ways, effective_number, outcome_weights = outcome_weights(state)))
+}
+
+# Adds the coefficients that one cluster of any way alone identifies and, for a default request, the effective
+# clusters. With no clusters, each row is one.
+with_support <- function(found, state, request) {
   ways <- sample_clusters(state$sample)
   if (!length(ways)) ways <- list(seq_along(state$residuals))
   basis <- regressor_basis(state)
   transform <- state$transform %*% t(chol(state$bread))
-  sort(unique(unlist(lapply(ways, function(clusters) identified_by_one(basis, transform, clusters, state)))))
+  counts <- request$is_default && request$kind == "CR1"
+  if (counts) found$effective <- rep(request$enough, length(state$coef))
+  for (clusters in ways) {
+    leverages <- cluster_leverages(basis, clusters)
+    found$one_cluster <- sort(union(found$one_cluster, identified_by_one(basis, transform, clusters, state, leverages)))
+    # No cluster's share of an estimate passes its leverage, so a large panel needs no count.
+    if (counts && max(leverages) > 1 / request$enough) {
+      found$effective <- pmin(found$effective, fewest_effective(state, list(clusters)))
+    }
+  }
+  found
 }

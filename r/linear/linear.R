@@ -72,7 +72,7 @@ describe_fit <- function(state, request) {
   found <- covariance(state, request)
   # CR2 and CR3 find these as they go.
   if (length(state$coef) && request$kind %in% c("CR0", "CR1", paste0("HC", 0:3))) {
-    found$one_cluster <- one_cluster(state)
+    found <- with_support(found, state, request)
   }
   list(
     sample = describe_sample(state$sample),

@@ -34,26 +34,30 @@ cluster_meat <- function(parts, groups, each) {
 
 # fixest gives no covariance where it counts as many parameters as rows.
 cluster_covariance <- function(parts, clusters, each) {
-  meat <- cluster_meat(parts, clusters[[1]], each)
-  if (length(clusters) == 2) {
-    both <- paste(clusters[[1]], clusters[[2]], sep = "\t")
-    meat <- meat + cluster_meat(parts, clusters[[2]], each) - cluster_meat(parts, both, each)
-  }
-  transformed(meat, parts$to_terms)
+  transformed(multiway_meat(parts, clusters, each), parts$to_terms)
 }
 
-# A two-way sum that is not positive semi-definite. Its negative eigenvalues are set to zero on the orthonormal basis,
-# where they do not depend on units, and a negative variance gives way to the larger one-way variance.
-repaired_two_way <- function(parts, clusters, each) {
-  one_way <- function(groups) cluster_meat(parts, groups, each)
+# Each set of ways adds the term of its intersection, or takes it away if the set's size is even.
+multiway_meat <- function(parts, clusters, each) {
+  meat <- 0
+  for (size in seq_along(clusters)) {
+    for (ways in combn(length(clusters), size, simplify = FALSE)) {
+      cells <- do.call(paste, c(unname(clusters[ways]), sep = "\t"))
+      meat <- meat - (-1)^size * cluster_meat(parts, cells, each)
+    }
+  }
+  meat
+}
+
+# A multi-way sum that is not positive semi-definite. Its negative eigenvalues are set to zero on the orthonormal basis,
+# where they do not depend on units, and a negative variance gives way to the largest one-way variance.
+repaired_multiway <- function(parts, clusters, each) {
   variances <- function(meat) diag(transformed(meat, parts$to_terms))
-  first <- one_way(clusters[[1]])
-  second <- one_way(clusters[[2]])
-  two_way <- first + second - one_way(paste(clusters[[1]], clusters[[2]], sep = "\t"))
-  spectrum <- eigen(two_way, symmetric = TRUE)
+  meat <- multiway_meat(parts, clusters, each)
+  spectrum <- eigen(meat, symmetric = TRUE)
   covariance <- transformed(spectrum$vectors %*% (pmax(spectrum$values, 0) * t(spectrum$vectors)), parts$to_terms)
-  larger <- pmax(variances(first), variances(second))
-  diag(covariance) <- pmax(diag(covariance), ifelse(variances(two_way) <= 0, larger, 0))
+  largest <- Reduce(pmax, lapply(clusters, function(groups) variances(cluster_meat(parts, groups, each))))
+  diag(covariance) <- pmax(diag(covariance), ifelse(variances(meat) <= 0, largest, 0))
   covariance
 }
 
@@ -100,4 +104,13 @@ bell_mccaffrey_df <- function(parts, adjusted, cluster) {
     trace <- sum(own) - sum(shared^2)
     if (trace > 1e-6) trace^2 / (sum(own * (own - 2 * rowSums(shared^2))) + sum(crossprod(shared)^2)) else 1
   }, 1)
+}
+
+# Each term's effective number of clusters less one, in the way that has fewest.
+effective_df <- function(parts, clusters) {
+  effective <- lapply(clusters, function(cluster) {
+    shares <- rowsum(parts$influence^2, cluster)
+    colSums(shares)^2 / colSums(shares^2)
+  })
+  pmax(Reduce(pmin, effective) - 1, 1)
 }

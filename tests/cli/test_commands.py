@@ -26,7 +26,7 @@ def test_help_has_examples_that_parse(name, command, capsys):
 
 @pytest.mark.parametrize("engine", ["r", "python"])
 def test_fit_as_json(command, engine):
-    ran = command(*FIT, "--json", "--engine", engine)
+    ran = command(*FIT, "--json", "--vcov", "CR1", "--engine", engine)
     assert (ran.status, ran.json["verification"]["ok"], ran.json["engine"]) == (0, True, engine)
     assert {row["term"]: row["std_error"] for row in ran.json["terms"]} == pytest.approx(CASE["expect"]["se"])
 

@@ -77,7 +77,7 @@ def test_joined_files_give_the_reference_numbers(command):
     data[["id", "year", "z"]].to_csv("more.csv", index=False)
     keys = 'unit = "id"\ntime = "year"'
     study = f'[data]\nfile = "data.csv"\n{keys}\n[[data.join]]\nfile = "more.csv"\n{keys}\n'
-    study += f'[[fit]]\nformula = "{case["formula"]}"'
+    study += f'[[fit]]\nvcov = "CR1"\nformula = "{case["formula"]}"'
     assert command("run", write(study, data.drop(columns="z"))).status == 0
     saved = pd.read_csv("study-results/tables/1-fit_1-fit.csv", index_col="term")
     assert saved["std_error"].to_dict() == pytest.approx(case["expect"]["se"])

@@ -107,7 +107,7 @@ def test_a_subset_is_that_of_the_r_package(estimator, text, call, in_r):
 @pytest.mark.parametrize("engine", ENGINES)
 def test_a_subset_keeps_lags_from_the_rows_outside_it(engine):
     data = pd.read_csv(Path(__file__).with_name("subset_keeps_lags.csv"))
-    fit = pp.feols("y ~ l(x) | id", as_panel(data), subset=data.year % 2 == 0, engine=engine)
+    fit = pp.feols("y ~ l(x) | id", as_panel(data), subset=data.year % 2 == 0, vcov="CR1", engine=engine)
     # From fixest 0.14.2, with the lag built by hand.
     assert (fit.coef.item(), fit.se.item(), fit.nobs) == pytest.approx((-0.0771963, 0.0738930, 80), abs=5e-8)
     assert fit.verification.ok and fit.dropped == {"outside the subset": 80}

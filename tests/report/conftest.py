@@ -17,4 +17,4 @@ def awkward():
 
 @pytest.fixture(scope="package")
 def awkward_fit(awkward):
-    return pp.feols("y ~ `<script>` + `=1+1` + `50%_a&b` | id + year", awkward)
+    return pp.feols("y ~ `<script>` + `=1+1` + `50%_a&b` | id + year", awkward, vcov="CR1")

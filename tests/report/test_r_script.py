@@ -219,7 +219,9 @@ def test_the_script_stops_where_numbers_differ(awkward_fit, tmp_path):
 
 
 def test_the_files_hold_only_what_is_needed_and_only_as_text(awkward, tmp_path):
-    script = pp.feols(f"y ~ {TERMS} | id", awkward, weights=WEIGHTS, **IN_PYTHON).to_r_script(tmp_path)
+    script = pp.feols(f"y ~ {TERMS} | id", awkward, weights=WEIGHTS, vcov="CR1", **IN_PYTHON).to_r_script(
+        tmp_path
+    )
     data = pd.read_csv(tmp_path / "replicate.csv", dtype=str, keep_default_na=False)
     assert sorted(path.name for path in tmp_path.glob("[!.]*")) == ["replicate.R", "replicate.csv"]
     assert len(data.columns) == 9 and all(name.isidentifier() for name in data.columns)

@@ -28,7 +28,7 @@ FAILED = Verification("python", (Check("estimates", 1.0, 1e-6, "x"),))
 
 @pytest.fixture(scope="module")
 def fit():
-    return pp.feols("y ~ x + z | id + year", PANEL)
+    return pp.feols("y ~ x + z | id + year", PANEL, vcov="CR1")
 
 
 def test_cells_are_fixests_numbers(fit):

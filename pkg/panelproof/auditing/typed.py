@@ -33,13 +33,17 @@ def audit_typed(
 ) -> Audit:
     """`given` holds the estimates, the standard errors and, if any, the p-values."""
     claim = _read_claim(given, nobs, decimals)
+    if isinstance(fit, LinearFit) and fit.conventional:
+        fit = _as_claimed(fit, claim, convention)
     terms, notes = [_find_term(name, fit) for name in claim.terms], [_precision(claim)]
     if len(set(terms)) < len(terms):
         raise OptionError(f"Two of {listing(claim.terms)} name the same coefficient. Give each once.")
     faults = [f"{term} is collinear, so it has no estimate." for term in terms if term in fit.collinear]
-    if not isinstance(fit, LinearFit):
+    if not isinstance(fit, LinearFit) or fit.conventional or fit.request.df:
         if convention is not None:
-            raise OptionError("convention= is for linear and Poisson fits. Leave it out.")
+            raise OptionError(
+                "convention= is for linear and Poisson fits with conventional tests. Leave it out."
+            )
         own = (each.reindex(terms).to_numpy() for each in (fit.coef, fit.se**2, fit.df))
         step = Step("the refit", fit.covariance, Numbers(*own, fit.nobs))  # type: ignore[call-arg]
         return conclude(claim, fit, [step], "", notes=notes, faults=faults)
@@ -71,6 +75,14 @@ def audit_typed(
     return conclude(
         claim, fit, refit.steps(target), target.name, notes=notes, faults=[*faults, *refit.faults()]
     )
+
+
+def _as_claimed(fit: LinearFit, claim: Claim, convention: str | None) -> LinearFit:
+    """Other programs keep the conventional test where our default moves, so only our own numbers are held to it."""
+    conventional = fit.with_vcov(fit.request.conventional().kind)
+    terms = [_find_term(name, conventional) for name in claim.terms]
+    own = (each.reindex(terms).to_numpy() for each in (fit.coef, fit.se**2, fit.df))
+    return fit if convention is None and claim.holds(Numbers(*own, fit.nobs)) else conventional  # type: ignore[call-arg]
 
 
 def _distance(claim: Claim, refit: Refit, recipe: Recipe) -> tuple[int, float]:

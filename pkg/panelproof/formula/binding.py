@@ -251,9 +251,9 @@ def _clusters(compiler: Compiler, cluster: Clusters) -> tuple[Grouping, ...]:
         return ()
     given = [cluster] if isinstance(cluster, str) else cluster
     if not isinstance(given, list | tuple) or not all(isinstance(text, str) for text in given):
-        raise OptionError("cluster= takes the name of a column, or a list of two names.")
+        raise OptionError("cluster= takes the name of a column, or a list of up to three.")
     terms = dict.fromkeys(term for text in given for term in groupings(_option_node(compiler.frame, text)))
-    if len(terms) > 2:
+    if len(terms) > 3:
         names = ", ".join(name for term in terms for node in term for name in column_names(node))
-        raise OptionError(f"Clustering is one-way or two-way, and {names} makes {len(terms)} ways.")
+        raise OptionError(f"Clustering goes three ways at most, and {names} makes {len(terms)} ways.")
     return tuple(_grouping(compiler, term, "^") for term in terms)

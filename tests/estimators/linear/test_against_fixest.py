@@ -86,7 +86,7 @@ def fixest():
 @pytest.mark.parametrize("at", range(len(SPECS)), ids=[" ".join(map(str, spec)) for spec in SPECS])
 def test_matches_fixest(fixest, at, engine):
     estimator, formula, vcov, weights = SPECS[at]
-    options = OPTIONS.get(vcov, {"vcov": vcov})
+    options = {"ssc": "fixest"} | OPTIONS.get(vcov, {"vcov": vcov})
     fit = getattr(pp, estimator)(formula, as_panel(DATA), weights=weights, engine=engine, **options)
     assert fit.verification.ok
     # The order is fixest's, except that TRUE comes before FALSE.

@@ -13,7 +13,8 @@ from support.panels import ENGINES
 def fit_case(case, data, engine):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        fit = pp.feols(case["formula"], pp.Panel(data, **case["panel"]), **case["options"], engine=engine)
+        options = {"vcov": "CR1"} | case["options"]
+        fit = pp.feols(case["formula"], pp.Panel(data, **case["panel"]), **options, engine=engine)
     return fit, " ".join(str(warning.message) for warning in caught)
 
 

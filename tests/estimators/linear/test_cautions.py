@@ -100,9 +100,9 @@ def test_other_tests_refuse_by_name():
 
 def test_few_clusters_names_only_its_own_terms(monkeypatch):
     data = panel(noise(3, 140))
-    fit = pp.feols("y ~ x + two | id + year", data, **QUICK)
+    fit = pp.feols("y ~ x + two | id + year", data, vcov="CR1", **QUICK)
     monkeypatch.setattr(type(fit), "refit", None)
-    assert named(fit, "Few") == named(pp.gee("y ~ x + two", data, **QUICK), "Few") == ["two"]
+    assert named(fit, "Few") == named(pp.gee("y ~ x + two", data, vcov="robust", **QUICK), "Few") == ["two"]
     assert "Few" not in str(pp.table(fit, keep=["x"]))
     assert not named(pp.lsdv("y ~ x | id", data, **QUICK), "Few")
     monkeypatch.undo()

@@ -92,7 +92,7 @@ def test_lsdv_convention_is_lm_with_sandwich(engine, sandwich, kind):
 
 def test_lsdv_and_the_estimated_effects(engine, sandwich):
     expected = pd.Series(sandwich["coef"], index=sandwich["names"])
-    fit = pp.lsdv(FORMULA, as_panel(DATA), weights="w", engine=engine)
+    fit = pp.lsdv(FORMULA, as_panel(DATA), weights="w", vcov="CR1", engine=engine)
     assert fit.coef.to_dict() == pytest.approx(expected.to_dict())
     np.testing.assert_allclose(fit.vcov.loc[SLOPES, SLOPES], sandwich["CR1"], rtol=1e-8)
     effects = pp.feols(FORMULA, as_panel(DATA), weights="w", engine=engine).fixed_effects()
@@ -203,7 +203,7 @@ def test_one_treated_cluster_is_flagged(engine):
 
 
 def test_summary_adds_a_second_opinion_only_with_few_clusters(engine):
-    few = pp.feols(FORMULA, as_panel(DATA), engine=engine)
+    few = pp.feols(FORMULA, as_panel(DATA), vcov="CR1", engine=engine)
     assert f"{few.with_vcov('CR3').pvalue['z']:#.4g}" in few.summary()
     assert "effective_clusters" in few.summary()
     assert "CR3" not in pp.feols(FORMULA, as_panel(simulate(200, 6)), engine=engine).summary()
@@ -213,7 +213,8 @@ def test_past_the_dummy_limit_the_summary_shows_the_bootstrap(engine):
     fit = pp.feols("y ~ x | id + year", as_panel(simulate(2100, 4, missing=0)), cluster="year", engine=engine)
     with pytest.raises(LimitError, match="2,100"):
         fit.with_vcov("CR3")
-    assert "p_bootstrap" in fit.summary()
+    assert "p_bootstrap" in fit.with_vcov("CR1").summary()
+    assert fit.request.df == "effective" and fit.verification.ok
 
 
 def test_wald_matches_statsmodels(engine):
@@ -236,7 +237,10 @@ def test_wald_matches_statsmodels(engine):
         ({"ssc": "sas"}, "fixest"),
         ({"vcov": "HC1", "cluster": "id"}, "does not use clusters"),
         ({"vcov": "CR2", "cluster": ["id", "year"]}, "one-way"),
-        ({"cluster": ["id", "year", "g"]}, "3 ways"),
+        ({"cluster": ["id", "year", "g", "region"]}, "4 ways"),
+        ({"vcov": "CR1", "df": "satterthwaite"}, "CR2"),
+        ({"vcov": "HC1", "df": "effective"}, "clustered"),
+        ({"df": 0}, "above zero"),
         ({"lag": 2}, "DK"),
     ],
 )

@@ -24,16 +24,22 @@ def effective_clusters(basis: np.ndarray, transform: np.ndarray, clusters: Group
     return np.square(shares.sum(axis=0)) / np.square(shares).sum(axis=0)
 
 
+def cluster_leverages(basis: np.ndarray, clusters: Groups) -> np.ndarray:
+    return np.bincount(clusters.codes, np.einsum("ij,ij->i", basis, basis))
+
+
 def identified_by_one(
     basis: np.ndarray,
     transform: np.ndarray,
     clusters: Groups,
     effects: Sequence[Groups] = (),
     weights: np.ndarray | None = None,
+    leverages: np.ndarray | None = None,
 ) -> set[int]:
     """The coefficients that have no estimate once some one cluster is left out."""
     # Leverages sum to the number of columns, so few clusters can hold the whole of any direction.
-    leverages = np.bincount(clusters.codes, np.einsum("ij,ij->i", basis, basis))
+    if leverages is None:
+        leverages = cluster_leverages(basis, clusters)
     if leverages.max() < _LEAST_LEVERAGE:
         return set()
     crossing = [effect for effect in effects if not is_nested(effect, clusters)]

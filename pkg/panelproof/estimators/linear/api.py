@@ -27,7 +27,8 @@ def feols(
     subset: Any = None,
     keep_singletons: bool = False,
     vcov: str | None = None,
-    ssc: str = "fixest",
+    ssc: str | None = None,
+    df: str | float | None = None,
     lag: int | None = None,
     engine: str = "r",
     verify: bool = True,
@@ -37,20 +38,24 @@ def feols(
     Args:
         formula: "y ~ x + z | id + year", or with instruments "y ~ x | id + year | d ~ z".
         data: A `Panel`, or a pandas, Polars or Arrow frame.
-        cluster: One column or two. By default a Panel's unit, or a frame's first fixed effect.
+        cluster: Up to three columns. By default a Panel's unit, or a frame's first fixed effect unless that
+            is a combination.
         weights: A column, an expression or an array of analytic weights.
         subset: The rows to fit: a condition such as "year >= 2004", or a mask. The others still serve as lags.
         keep_singletons: Whether rows that are alone in a fixed effect stay, and count, as in Stata's xtreg.
         vcov: "CR1" by default, or "HC1" with nothing to cluster by. Also "CR0", "CR2", "CR3", "HC0",
-            "HC2", "HC3", "iid", "DK" (Driscoll-Kraay) and "NW" (Newey-West).
-        ssc: The small-sample convention: "fixest", "lsdv", "statsmodels", "stata" or "linearmodels".
+            "HC2", "HC3", "iid", "DK" (Driscoll-Kraay) and "NW" (Newey-West). If none of `vcov`, `ssc`
+            and `df` is given and few clusters inform some term, the default moves to "CR2".
+        ssc: The small-sample convention: "fixest" by default, "lsdv", "statsmodels", "stata" or "linearmodels".
+        df: The tests' degrees of freedom, by default the covariance's own: "satterthwaite" (of CR2), "effective"
+            (the effective clusters less one), "clusters" (their number less one), "z" or a number.
         lag: The longest lag of "DK" and "NW". By default the fourth root of the number of periods.
         engine: "r" or "python": which gives the answer.
         verify: Whether the other engine checks it.
     """
     spec = replace(parse_formula(formula), reader="fixest")
     check_parts(spec, "feols")
-    request, cluster = choose_covariance(vcov, ssc, lag, cluster, spec, _unit_of(data))
+    request, cluster = choose_covariance(vcov, ssc, lag, cluster, spec, _unit_of(data), df=df)
     model = bind(spec, data, cluster=cluster, weights=weights, subset=subset, keep_singletons=keep_singletons)
     return _prepared("feols", model, request, engine, verify)
 
@@ -66,7 +71,8 @@ def fepois(
     subset: Any = None,
     keep_singletons: bool = False,
     vcov: str | None = None,
-    ssc: str = "fixest",
+    ssc: str | None = None,
+    df: str | float | None = None,
     lag: int | None = None,
     engine: str = "r",
     verify: bool = True,
@@ -82,7 +88,7 @@ def fepois(
     """
     spec = replace(parse_formula(formula), reader="fixest")
     check_parts(spec, "fepois")
-    request, cluster = choose_covariance(vcov, ssc, lag, cluster, spec, _unit_of(data))
+    request, cluster = choose_covariance(vcov, ssc, lag, cluster, spec, _unit_of(data), df=df)
     model = bind(
         spec,
         data,
@@ -104,7 +110,8 @@ def lsdv(
     weights: Any = None,
     subset: Any = None,
     vcov: str | None = None,
-    ssc: str = "lsdv",
+    ssc: str | None = None,
+    df: str | float | None = None,
     lag: int | None = None,
     engine: str = "r",
     verify: bool = True,
@@ -112,12 +119,14 @@ def lsdv(
     """`feols` with a dummy for each level of each fixed effect, by R's lm and sandwich.
 
     The dummies come first, so that a regressor which they absorb is the column dropped. Singletons stay.
-    The arguments are those of `feols`.
+    The arguments are those of `feols`, and `ssc` is "lsdv" by default.
     """
     spec = parse_formula(formula)
     check_parts(spec, "lsdv")
     dummies = [(Call("factor" if len(term) == 1 else "interaction", term),) for term in spec.fixed_effects]
-    request, cluster = choose_covariance(vcov, ssc, lag, cluster, spec, _unit_of(data))
+    request, cluster = choose_covariance(
+        vcov, ssc, lag, cluster, spec, _unit_of(data), df=df, usual_ssc="lsdv"
+    )
     expanded = parse_formula(write_formula(spec, terms=(*dummies, *spec.regressors.terms), fixed_effects=()))
     written = write_with_terms_first(spec, dummies)
     model = bind(expanded, data, cluster=cluster, weights=weights, subset=subset, written=written)

@@ -50,7 +50,7 @@ def wild_bootstrap(
     `Bootstrap`; a list, or no `term`, gives `Bootstraps`, whose `p_value` is a Series.
 
     Args:
-        fit: A clustered `feols` or `lsdv` fit. With two ways, weights are drawn for the one with fewer clusters.
+        fit: A clustered `feols` or `lsdv` fit. With several ways, weights are drawn for the one with fewest.
         term: A term, a linear restriction such as "a - 2 * b = 1", or a list of them. By default, every term
             that has a valid test.
         reps: The number of draws. If there are no more possible draws than this, each is used once.
@@ -68,7 +68,7 @@ def wild_bootstrap(
     grouping = fit.fewest_clusters()
     variant, weights, reps, seed = check_options(variant, weights, reps, seed, null, level)
     if variant != "11" and len(fit.model.clusters) > 1:
-        raise OptionError(f'Variant {variant} is one-way. Use variant="11" with two-way clusters.')
+        raise OptionError(f'Variant {variant} is one-way. Use variant="11" with multi-way clusters.')
     draws = Draws(weights, min(fit.details.n_clusters), reps, seed)
     testable = fit.testable_terms
     matrix, values, labels = fit.restrictions((testable or list(fit.coef.index)) if term is None else term)

@@ -53,7 +53,13 @@ def compare_fits(
             noise=np.maximum(1e-3 * natural_errors(r), 1e-4 * np.abs(r.coef)),
         ),
         same("terms that one cluster identifies", r_covariance.one_cluster, python_covariance.one_cluster),
-        close("degrees of freedom", r_covariance.df, python_covariance.df, name=names.__getitem__),
+        close(
+            "degrees of freedom",
+            # The effective clusters decide which degrees of freedom a default test gets.
+            [*r_covariance.df, *r_covariance.effective],
+            [*python_covariance.df, *python_covariance.effective],
+            name=(names * 2).__getitem__,
+        ),
         close(
             "sums of squares" if "total" in sums else "likelihood",
             [r.sums[name] for name in sums],

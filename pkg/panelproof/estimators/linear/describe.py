@@ -7,14 +7,12 @@ from panelproof.errors import joined
 from panelproof.estimators.common.cautions import few_clusters, lagged_outcome, without_tests
 from panelproof.estimators.linear.checks import natural_errors
 from panelproof.estimators.linear.covariance_options import covariance_name
-from panelproof.estimators.linear.records import CONVENTIONS
+from panelproof.estimators.linear.records import CONVENTIONS, ENOUGH_FOR_T
 from panelproof.formula.labels import Labeller
 from panelproof.results.cautions import Caution
 
 if TYPE_CHECKING:
     from panelproof.estimators.linear.fit import LinearFit
-
-_DOUBTFUL_CLUSTERS = 12  # effective ones
 
 TITLES = {"feols": "Least squares", "fepois": "Poisson regression", "lsdv": "Least squares with dummies"}
 METHODS = {
@@ -30,7 +28,7 @@ _COVARIANCES = {
     "HC3": "are robust to heteroskedasticity, with a correction for leverage (HC3; MacKinnon and White 1985)",
     "CR0": "are {clustered}, with no small-sample correction (CR0)",
     "CR1": "are {clustered}",
-    "CR2": "are {clustered}, with the bias reduction CR2 and Satterthwaite tests (Bell and McCaffrey 2002)",
+    "CR2": "are {clustered}, with the bias reduction CR2{tests} (Bell and McCaffrey 2002)",
     "CR3": "are {clustered}, by the cluster jackknife CR3 (MacKinnon et al. 2023)",
     "DK": "allow for correlation across units and over time (Driscoll and Kraay 1998), {kernel}",
     "NW": "allow for correlation over time within units (Newey and West 1987), {kernel}",
@@ -53,8 +51,8 @@ def credit(engine: str, estimator: str, kind: str) -> str:
 def cautions(fit: "LinearFit") -> Iterator[Caution]:
     if fit.details.repaired:
         yield Caution(
-            "The two-way covariance was not positive semi-definite. Its negative eigenvalues were set to zero, "
-            "and a term with a negative variance got the larger of its one-way variances.",
+            "The multi-way covariance was not positive semi-definite. Its negative eigenvalues were set to zero, "
+            "and a term with a negative variance got the largest of its one-way variances.",
             is_warned=True,
         )
     vanishing = ~(fit.se.to_numpy() > 1e-7 * natural_errors(fit.estimate))
@@ -65,8 +63,8 @@ def cautions(fit: "LinearFit") -> Iterator[Caution]:
 
 
 def costly_cautions(fit: "LinearFit") -> Iterator[Caution]:
-    if fit.request.kind in ("CR0", "CR1") and fit.testable_terms:
-        is_few = (fit.effective_clusters < _DOUBTFUL_CLUSTERS) & fit.coef.index.isin(fit.testable_terms)
+    if fit.request.kind in ("CR0", "CR1") and fit.request.df != "effective" and fit.testable_terms:
+        is_few = (fit.effective_clusters.round(5) < ENOUGH_FOR_T) & fit.coef.index.isin(fit.testable_terms)
         yield from few_clusters(fit, is_few.to_numpy())
     if fit.model.endogenous and len(weak := fit.first_stage.index[~(fit.first_stage["f"] >= 10)]):
         message = "The instruments for {terms} are weak (first-stage F under 10), so tests are unreliable."
@@ -95,13 +93,16 @@ def covariance_sentences(fit: "LinearFit", words: Labeller) -> Iterator[str]:
     ]
     clustered = f"clustered by {' and by '.join(ways)}" + (" (Cameron et al. 2011)" if len(ways) > 1 else "")
     kernel = f"with Bartlett's kernel up to lag {details.lag} by calendar distance"
-    yield f"Standard errors {_COVARIANCES[kind].format(clustered=clustered, kernel=kernel)}."
+    tests = " and Satterthwaite tests" if fit.request.is_satterthwaite else ""
+    yield f"Standard errors {_COVARIANCES[kind].format(clustered=clustered, kernel=kernel, tests=tests)}."
+    if fit.request.df == "effective":
+        yield "A term's degrees of freedom are its effective number of clusters less one."
     rows = "n/(n-K)" if convention.factor == "none" else "(n-1)/(n-K)"
     groups = "" if convention.factor == "none" else "G/(G-1) × " if ways else "T/(T-1) × "
     if factor := {"HC1": "n/(n-K)", **dict.fromkeys(("CR1", "DK", "NW"), groups + rows)}.get(kind):
         whose = {
-            "min": ", and G the smaller number of clusters",
-            "each": ", and each of the three terms its own G",
+            "min": ", and G the smallest number of clusters",
+            "each": ", and each term of the sum its own G",
         }
         count = whose.get(convention.factor, "") if len(ways) > 1 else ""
         count += f" and T = {details.n_clusters[0]:,} periods" if groups and kind in ("DK", "NW") else ""
@@ -112,5 +113,5 @@ def covariance_sentences(fit: "LinearFit", words: Labeller) -> Iterator[str]:
     if details.repaired:
         yield (
             "That matrix was not positive semi-definite, so its negative eigenvalues were set to zero, and any "
-            "term with a negative variance was given the larger of its one-way variances."
+            "term with a negative variance was given the largest of its one-way variances."
         )

@@ -15,8 +15,8 @@ from panelproof.estimators.common.checking import Checked, run_checked
 from panelproof.estimators.common.checks import close
 from panelproof.estimators.common.fit import RegressionFit
 from panelproof.estimators.common.prediction import Params, Rows
+from panelproof.estimators.linear import default_test, diagnostics, few_clusters
 from panelproof.estimators.linear import describe as describe
-from panelproof.estimators.linear import diagnostics, few_clusters
 from panelproof.estimators.linear import fixed_effects as effects
 from panelproof.estimators.linear.checks import compare_fits
 from panelproof.estimators.linear.covariance_options import choose_covariance, describe_covariance
@@ -83,6 +83,17 @@ def fit_model(
     quiet: bool = False,
 ) -> "LinearFit":
     """`quiet` holds back the warnings about the data, for a variation of a fit that has given them."""
+    under = partial(_fit_under, model, estimator, engine=engine, verify=verify)
+    fit = under(request.conventional())
+    fit = default_test.holding_its_size(fit, under)
+    if not quiet:
+        fit.give_warnings()
+    return fit
+
+
+def _fit_under(
+    model: BoundModel, estimator: str, request: CovarianceRequest, engine: str, verify: bool
+) -> "LinearFit":
     if request.kind in ("CR2", "CR3") and len(model.clusters) > 1:
         raise OptionError(
             f"{request.kind} is one-way. Give one cluster= column, or use CR1 or the wild bootstrap."
@@ -94,7 +105,7 @@ def fit_model(
     )
     versions = estimate.versions | (other[0].versions if other else {})
     family, link = _FAMILIES[estimator]
-    fit = LinearFit(
+    return LinearFit(
         estimator=estimator,
         title="Two-stage least squares" if model.endogenous else describe.TITLES[estimator],
         family=family,
@@ -111,9 +122,6 @@ def fit_model(
         estimate=estimate,
         details=covariance,
     )
-    if not quiet:
-        fit.give_warnings()
-    return fit
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -123,6 +131,7 @@ class LinearFit(RegressionFit):
     request: CovarianceRequest
     estimate: Estimate
     details: Covariance
+    conventional: Covariance | None = None  # where the default has moved, what it left
 
     @property
     def cluster_counts(self) -> tuple[int, ...]:
@@ -190,19 +199,24 @@ class LinearFit(RegressionFit):
         *,
         cluster: Clusters = None,
         ssc: str | None = None,
+        df: str | float | None = None,
         lag: int | None = None,
     ) -> "LinearFit":
-        """The same estimates under another covariance. What is not given stays as it is.
+        """The same estimates under another covariance. What was named before, and is not now, stays.
 
-        Nothing is refitted, unless missing cluster labels change the sample.
+        A new `vcov` brings its own `df`. Nothing is refitted, unless missing cluster labels change the sample.
         """
-        model = self.model
-        if vcov is None:
-            vcov = "CR1" if cluster is not None and self.request.kind not in CLUSTERED else self.request.kind
+        model, before = self.model, self.request.conventional()
+        is_default = before.is_default and vcov is None and ssc is None and df is None
+        if vcov is None and df is None:
+            df = before.df
+        if vcov is None and df != "satterthwaite":
+            vcov = "CR1" if cluster is not None and before.kind not in CLUSTERED else before.kind
         has_own = cluster is None and bool(model.clusters)
         request, cluster = choose_covariance(
-            vcov, ssc or self.request.ssc, lag, cluster, model.spec, model.source.unit, has_clusters=has_own
+            vcov, ssc or before.ssc, lag, cluster, model.spec, model.source.unit, has_clusters=has_own, df=df
         )
+        request = request._replace(is_default=is_default)
         if request.kind in SERIAL and lag is None:
             request = request._replace(lag=self.request.lag)
         if not (has_own and request.kind in CLUSTERED):
@@ -273,7 +287,7 @@ class LinearFit(RegressionFit):
         return few_clusters.effective_clusters(self)
 
     def fewest_clusters(self) -> Grouping:
-        """Of two ways, the one with fewer clusters."""
+        """Of several ways, the one with fewest clusters."""
         if not self.model.clusters or not len(self.coef):
             raise OptionError("This needs a clustered fit with a regressor. Give cluster=, or pass a Panel.")
         return self.model.clusters[int(np.argmin(self.details.n_clusters))]
@@ -299,14 +313,15 @@ class LinearFit(RegressionFit):
         return diagnostics.mundlak(self)
 
     def _wald_reference(self, matrix: np.ndarray) -> tuple[float, float]:
-        if self.request.kind != "CR2":
-            return super()._wald_reference(matrix)
+        if not self.request.is_satterthwaite:
+            return 1.0, float(self.df[matrix.any(axis=0)].min())
         df = self.ask(
             lambda on: on.hotelling_df(matrix), lambda r, python: [close("test's df", r, python)]
         ).answer
         if not df > len(matrix) - 1:
             raise EstimationError(
-                f"There are too few effective clusters to test {len(matrix)} restrictions under CR2."
+                f"There are too few effective clusters to test {len(matrix)} restrictions under CR2. "
+                "Test fewer at once."
             )
         return (df - len(matrix) + 1) / df, df - len(matrix) + 1
 
@@ -316,7 +331,7 @@ class LinearFit(RegressionFit):
 
     def _summary_table(self, level: float, exponentiate: bool) -> pd.DataFrame:
         table = super()._summary_table(level, exponentiate)
-        if self.request.kind == "CR2":
+        if self.request.is_satterthwaite or self.request.df == "effective":
             table.insert(3, "df", self.df)
         return table.join(self._second_opinion[0])
 
@@ -330,6 +345,10 @@ class LinearFit(RegressionFit):
         if self.model.endogenous:
             stages = self.first_stage.itertuples()
             facts["First stage"] = "; ".join(f"{s.Index}: F = {s.f:.4g} (iid {s.f_iid:.4g})" for s in stages)
+        if self.conventional:
+            facts["Default test"] = (
+                f"moved, as {default_test.reason(self)}; p_CR1 is that test's, from vcov='CR1'"
+            )
         return super()._summary_facts() | facts | {"Few clusters": self._second_opinion[1]}
 
     def _cautions(self) -> Iterator[Caution]:
@@ -360,6 +379,8 @@ class LinearFit(RegressionFit):
     def _inference_sentences(self) -> Iterator[str]:
         yield from describe.covariance_sentences(self, Labeller(self.model))
         yield self._tests_sentence()
+        if self.conventional:
+            yield f"This small-sample test was used because {default_test.reason(self)}."
 
     def _script(self) -> Script:
         return script(self)

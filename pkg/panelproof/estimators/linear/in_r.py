@@ -16,6 +16,7 @@ from panelproof.estimators.linear.bootstrap_records import (
 )
 from panelproof.estimators.linear.records import (
     CONVENTIONS,
+    ENOUGH_FOR_Z,
     Covariance,
     CovarianceRequest,
     Estimate,
@@ -28,7 +29,7 @@ MAX_DRAWN_CELLS = 10**9
 
 
 def _describe_request(request: CovarianceRequest) -> dict[str, Any]:
-    return request._asdict() | CONVENTIONS[request.ssc]._asdict()
+    return request._asdict() | CONVENTIONS[request.ssc]._asdict() | {"enough": float(ENOUGH_FOR_Z)}
 
 
 def _read_covariance(reply: dict[str, Any]) -> Covariance:
@@ -40,6 +41,7 @@ def _read_covariance(reply: dict[str, Any]) -> Covariance:
         lag=int(reply["lag"].item()),
         repaired=reply["repaired"].item(),
         one_cluster=tuple(int(at) - 1 for at in reply["one_cluster"]),
+        effective=tuple(reply["effective"].tolist()),
     )
 
 

@@ -9,6 +9,11 @@ from panelproof.formula.model import ColumnKey
 CLUSTERED = ("CR0", "CR1", "CR2", "CR3")
 SERIAL = ("DK", "NW")
 COVARIANCES = ("iid", "HC0", "HC1", "HC2", "HC3", *CLUSTERED, *SERIAL)
+TESTS = ("satterthwaite", "effective", "clusters", "z")
+
+# The effective clusters below which a conventional test rejects too often, by simulation. A z test needs more.
+ENOUGH_FOR_T = 15
+ENOUGH_FOR_Z = 25
 
 
 class Convention(NamedTuple):
@@ -39,6 +44,16 @@ class CovarianceRequest(NamedTuple):
     kind: str
     ssc: str
     lag: int | None = None  # for "DK" and "NW"; by default the fourth root of the number of periods
+    df: str | float | None = None  # one of TESTS, or a number; by default the covariance's own
+    is_default: bool = False  # the user named nothing, so the test may move to one that holds its size
+
+    @property
+    def is_satterthwaite(self) -> bool:
+        return self.kind == "CR2" and self.df is None
+
+    def conventional(self) -> "CovarianceRequest":
+        """What a default request was before it moved."""
+        return self._replace(kind="CR1", df=None) if self.is_default and self.kind in CLUSTERED else self
 
 
 class Estimate(NamedTuple):
@@ -65,6 +80,9 @@ class Covariance(NamedTuple):
     lag: int = 0
     repaired: bool = False  # a two-way covariance was not positive semi-definite
     one_cluster: tuple[int, ...] = ()  # the coefficients that one cluster, or under HC one row, identifies
+    effective: tuple[
+        float, ...
+    ] = ()  # for a default request: each one's effective clusters, up to ENOUGH_FOR_Z
 
 
 class Values(NamedTuple):

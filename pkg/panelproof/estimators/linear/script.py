@@ -108,6 +108,7 @@ def _covariance(fit: Any, facts: shared.Facts) -> shared.Facts:
         levels + fit.estimate.slope_levels
     ) - len(levels[1:])
     by_hand = kind in ("HC2", "HC3", "CR2", "CR3", *SERIAL) or fit.details.repaired or is_saturated
+    by_hand = by_hand or fit.request.df == "effective"
     unclustered = '"iid"' if kind == "iid" else '"hetero"'
     return {
         "kind": kind,
@@ -135,7 +136,11 @@ def _correction(kind: str, factor: str) -> str | None:
 
 def _df(fit: Any) -> str:
     df, n_clusters = fit.details.df[0], fit.details.n_clusters
-    if fit.request.kind == "CR2":
+    if fit.request.df == "effective":
+        return "effective_df(parts, clusters)"
+    if isinstance(fit.request.df, float):
+        return repr(fit.request.df)
+    if fit.request.is_satterthwaite:
         return "bell_mccaffrey_df(parts, adjusted, clusters[[1]])"
     if np.isinf(df):
         return "Inf # z tests"

@@ -65,6 +65,17 @@ def count_parameters(solution: Solution, rule: str, clusters: Sequence[Groups] =
 
 
 def covariance(solution: Solution, sample: Sample, request: CovarianceRequest, poisson: bool) -> Covariance:
+    found = _with_own_df(solution, sample, request, poisson)
+    if request.df is None:
+        return found
+    if request.df == "effective":
+        effective = few_clusters.fewest_effective(solution, sample_clusters(sample))
+        return found._replace(df=np.maximum(effective - 1, 1))
+    df = min(found.n_clusters) - 1 if request.df == "clusters" else request.df
+    return found._replace(df=np.full(len(found.df), np.inf if df == "z" else float(df)))
+
+
+def _with_own_df(solution: Solution, sample: Sample, request: CovarianceRequest, poisson: bool) -> Covariance:
     kind, convention = check_choice("vcov", request.kind, COVARIANCES), CONVENTIONS[request.ssc]
     clusters, n = sample_clusters(sample), sample.n
     counted = count_parameters(solution, convention.effects, clusters)

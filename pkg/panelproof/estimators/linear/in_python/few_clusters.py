@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from panelproof.engines.python.identification import identified_by_one
+from panelproof.engines.python.identification import cluster_leverages, effective_clusters, identified_by_one
 from panelproof.engines.python.least_squares import Solution
 from panelproof.engines.python.sample import Groups
 from panelproof.estimators.linear.in_python.leverage import (
@@ -19,7 +19,7 @@ from panelproof.estimators.linear.in_python.leverage import (
     crossing_effects,
     full_basis,
 )
-from panelproof.estimators.linear.records import Covariance, Influence
+from panelproof.estimators.linear.records import ENOUGH_FOR_Z, Covariance, Influence
 
 
 def _directions(solution: Solution, contrasts: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
@@ -140,14 +140,27 @@ def jackknife(solution: Solution, clusters: Groups) -> Covariance:
 
 
 def influence(solution: Solution, clusters: Groups) -> Influence:
-    leverages = np.einsum("ij,ij->i", solution.basis, solution.basis) / solution.basis.shape[1]
-    return Influence(leave_one_out(solution, clusters)[0], np.bincount(clusters.codes, leverages))
+    leverages = cluster_leverages(solution.basis, clusters) / solution.basis.shape[1]
+    return Influence(leave_one_out(solution, clusters)[0], leverages)
 
 
-def one_cluster(solution: Solution, ways: Sequence[Groups]) -> tuple[int, ...]:
-    """The coefficients that one cluster of any way alone identifies."""
-    found = (
-        identified_by_one(solution.basis, solution.transform, way, solution.effects, solution.weights)
-        for way in ways
+def fewest_effective(solution: Solution, ways: Sequence[Groups]) -> np.ndarray:
+    """Each coefficient's effective clusters, in the way that has fewest for it."""
+    return np.min([effective_clusters(solution.basis, solution.transform, way) for way in ways], axis=0)
+
+
+def with_support(found: Covariance, solution: Solution, ways: Sequence[Groups], counts: bool) -> Covariance:
+    """Adds the coefficients that one cluster of any way alone identifies and, if `counts`, the effective clusters."""
+    alone: set[int] = set()
+    effective = np.full(len(solution.coef), float(ENOUGH_FOR_Z))
+    for way in ways:
+        leverages = cluster_leverages(solution.basis, way)
+        alone |= identified_by_one(
+            solution.basis, solution.transform, way, solution.effects, solution.weights, leverages
+        )
+        # No cluster's share of an estimate passes its leverage, so a large panel needs no count.
+        if counts and leverages.max() > 1 / ENOUGH_FOR_Z:
+            effective = np.minimum(effective, fewest_effective(solution, [way]))
+    return found._replace(
+        one_cluster=tuple(sorted(alone)), effective=tuple(effective.tolist()) if counts else ()
     )
-    return tuple(sorted(set().union(*found)))

@@ -91,7 +91,9 @@ class PythonLinear:
         # CR2 and CR3 find these as they go. To the HC covariances, each row is a cluster.
         if kept and request.kind in ("CR0", "CR1", "HC0", "HC1", "HC2", "HC3"):
             ways = sample_clusters(self.sample) or [combine([np.arange(self.sample.n)])]
-            found = found._replace(one_cluster=few_clusters.one_cluster(solution, ways))
+            found = few_clusters.with_support(
+                found, solution, ways, request.is_default and request.kind == "CR1"
+            )
         return estimate, found
 
     def inflation_factors(self) -> np.ndarray:
