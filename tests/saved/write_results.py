@@ -14,6 +14,7 @@ def results():
     panel = pp.Panel(pd.read_csv(HERE / "v1" / "data.csv"), unit="unit", time="year")
     fit = pp.feols("y ~ x + l(x) + I(-(x + 1) * x) | unit", panel)
     posterior, gee, glmm = (pp.load(HERE / "v1" / f"{name}.pickle") for name in ("bayes", "gee", "glmm"))
+    staggered = panel.assign(first=lambda d: d.year.max() - d.unit.str[1:].astype(int) % 3 + 1)
     lasso = pp.lasso_select("y ~ x + group", panel, **PYTHON)
     return {
         "feols": fit,
@@ -21,6 +22,7 @@ def results():
         "influence": fit.influence(),
         "bootstrap": pp.wild_bootstrap(fit, "x", reps=99, seed=0),
         "bootstraps": pp.wild_bootstrap(fit, ["x", "l(x)"], reps=99, seed=0),
+        "sunab": pp.feols("y ~ sunab(first, year) | unit + year", staggered, vcov="CR1", **PYTHON),
         "lasso": lasso,
         "selected": pp.gee(lasso.formula, panel, **PYTHON),
         "side_by_side": pp.side_by_side([gee, glmm, posterior]),

@@ -1,5 +1,6 @@
 """The unit and the period of each row, checked to identify it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -52,6 +53,24 @@ def build_keys(frame: pd.DataFrame, unit: str, time: str, step: Step | TimeGrid)
     )
     _refuse_repeats(frame, unit, time, keys.cells())
     return keys
+
+
+def joint_units(frame: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
+    """Each row's combination of these columns as one label, such as FRA_DEU."""
+    codes, labels = np.zeros(len(frame), dtype=np.int64), np.array([""], dtype=object)
+    for at, name in enumerate(names if len(frame) else ()):
+        part = _encode_complete(column(frame, name))
+        # 7 and 7.0 are one label.
+        spelt = np.array(
+            [str(int(x) if isinstance(x, float) and x.is_integer() else x) for x in part.labels], object
+        )
+        codes, cells = pd.factorize(codes * len(spelt) + part.codes)
+        labels = labels[cells // len(spelt)] + ("_" if at else "") + spelt[cells % len(spelt)]
+    if (repeated := pd.Index(labels).duplicated()).any():
+        raise DataError(
+            f"Two units would both be labelled {labels[repeated][0]!r}. Replace the underscores in {listing(names)}."
+        )
+    return labels[codes]
 
 
 def _encode_complete(values: pd.Series) -> Coded:

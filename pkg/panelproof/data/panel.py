@@ -10,7 +10,7 @@ import pandas as pd
 from panelproof.data import joining, preparation
 from panelproof.data.description import Description, count_gaps, describe, plot_coverage
 from panelproof.data.frames import as_numbers, column, kind_of, to_pandas
-from panelproof.data.keys import Keys, build_keys
+from panelproof.data.keys import Keys, build_keys, joint_units
 from panelproof.data.missing import MissingCodes
 from panelproof.data.preparation import Names
 from panelproof.data.timegrid import Step, TimeGrid
@@ -26,7 +26,8 @@ class Panel:
 
     Args:
         data: A pandas, Polars or Arrow frame. Its rows keep their order and index in `panel.data`.
-        unit: The column that names the unit.
+        unit: The column that names the unit, or a list such as ["origin", "destination"]. A list adds the column
+            "origin^destination", which is then `panel.unit`.
         time: The column of years, dates, quarters, months or numbered waves.
         step: The distance that counts as one lag. By default it is inferred from the times. Also a number;
             for dates "year", "quarter", "month", "week", "day", "business day", "hour", "minute", "second"
@@ -37,11 +38,12 @@ class Panel:
     """
 
     join_report: joining.JoinReport | None = None  # set on the result of `join`
+    _unit_parts: tuple[str, ...] = ()  # the columns of a unit that has several
 
     def __init__(
         self,
         data: Any,
-        unit: str,
+        unit: str | Sequence[str],
         time: str,
         *,
         step: Step | TimeGrid = None,
@@ -49,10 +51,19 @@ class Panel:
         value_labels: Mapping[str, Mapping[Any, str]] | None = None,
         notes: Sequence[str] = (),
     ) -> None:
-        if unit == time:
-            raise DataError(f"unit and time are both {unit!r}. They must be two columns.")
-        self.data: pd.DataFrame = _with_key_columns(data, unit, time)
-        self.unit, self.time = unit, time
+        names: list[Any] = list(dict.fromkeys(unit)) if isinstance(unit, list | tuple) else [unit]
+        if time in names:
+            raise DataError(f"unit and time are both {time!r}. They must be two columns.")
+        if not names:
+            raise DataError("unit= is an empty list. Name one column or more.")
+        self.unit: str = "^".join(map(str, names)) if len(names) > 1 else names[0]
+        self.time = time
+        frame = to_pandas(data)
+        # The name of a joint unit stands for its columns, so that new rows need only those.
+        if isinstance(unit, str) and unit not in (*frame.columns, *frame.index.names):
+            names = unit.split("^")
+        self._unit_parts = tuple(names) if len(names) > 1 else ()
+        self.data: pd.DataFrame = self._with_keys(frame)
         self.labels = dict(labels or {})
         self.value_labels = {name: dict(codes) for name, codes in (value_labels or {}).items()}
         self.notes = tuple(notes)
@@ -76,6 +87,12 @@ class Panel:
         waves = find_waves([name for name in frame.columns if name != unit], form or True)
         frame, notes = lengthen(frame, unit, time, waves)
         return cls(frame, unit, time, step=step, notes=notes)
+
+    def _with_keys(self, data: Any) -> pd.DataFrame:
+        frame = _with_key_columns(data, *(self._unit_parts or [self.unit]), self.time)
+        if not self._unit_parts or (self.unit in frame and not set(self._unit_parts) <= set(frame)):
+            return frame
+        return frame.assign(**{self.unit: joint_units(frame, self._unit_parts)})
 
     def _index_rows(self) -> None:
         self._keys = build_keys(self.data, self.unit, self.time, self._step)
@@ -109,7 +126,7 @@ class Panel:
     def with_data(self, data: Any, *notes: str) -> "Panel":
         """Other rows or columns under this panel's keys, labels and time step."""
         other = copy.copy(self)
-        other.data = _with_key_columns(data, self.unit, self.time)
+        other.data = self._with_keys(data)
         other.notes, other._step = (*self.notes, *notes), self.keys.grid
         other.labels, other.value_labels = dict(self.labels), dict(self.value_labels)
         other._index_rows()

@@ -84,6 +84,7 @@ _HINTS = {
     "lead": "Write f(x, 1).",
     "diff": "Write d(x).",
     "ln": "Write log(x).",
+    "sunab": "It serves only as a term of feols, in a single fit.",
     "offset": "An offset must be a term of its own.",
 }
 

@@ -46,14 +46,20 @@ def lagged_outcome(fit: Fit) -> Iterator[Caution]:
     dummies = [term for term in model.regressors.terms if model.variables[term[0]].levels is not None]
     fixed = [*(effect.variables for effect in model.fixed_effects), *dummies]
     random = [block.grouping.variables for block in model.random_effects]
-    if any(model.source_names(variables) == [model.source.unit] for variables in fixed):
+    if any(_is_unit(model, variables) for variables in fixed):
         yield Caution(
             "With unit effects in a short panel, the lagged outcome {terms} is biased (Nickell 1981).", terms
         )
-    elif any(model.source_names(variables) == [model.source.unit] for variables in random):
+    elif any(_is_unit(model, variables) for variables in random):
         yield Caution(
             "The lagged outcome {terms} is correlated with the random unit effects, so it is biased.", terms
         )
+
+
+def _is_unit(model: BoundModel, variables: tuple[int, ...]) -> bool:
+    """A unit of several columns is named by them, joined with ^."""
+    names, unit = model.source_names(variables), str(model.source.unit)
+    return names == [unit] or sorted(names) == sorted(unit.split("^"))
 
 
 def _lags_outcome(model: BoundModel, variable: int) -> bool:

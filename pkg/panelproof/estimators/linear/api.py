@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from panelproof.data.panel import Panel
 from panelproof.estimators.common.checking import check_engine
+from panelproof.estimators.linear import sunab
 from panelproof.estimators.linear.covariance_options import choose_covariance
 from panelproof.estimators.linear.fit import LinearFit, fit_model
 from panelproof.estimators.linear.records import CovarianceRequest
@@ -36,7 +37,8 @@ def feols(
     """Least squares with any number of fixed effects, and optionally instruments.
 
     Args:
-        formula: "y ~ x + z | id + year", or with instruments "y ~ x | id + year | d ~ z".
+        formula: "y ~ x + z | id + year", or with instruments "y ~ x | id + year | d ~ z". With a sunab() term,
+            the result holds the averages over cohorts, and its `source` is the fit.
         data: A `Panel`, or a pandas, Polars or Arrow frame.
         cluster: Up to three columns. By default a Panel's unit, or a frame's first fixed effect unless that
             is a combination.
@@ -56,7 +58,12 @@ def feols(
     spec = replace(parse_formula(formula), reader="fixest")
     check_parts(spec, "feols")
     request, cluster = choose_covariance(vcov, ssc, lag, cluster, spec, _unit_of(data), df=df)
-    model = bind(spec, data, cluster=cluster, weights=weights, subset=subset, keep_singletons=keep_singletons)
+    options = {"cluster": cluster, "weights": weights, "subset": subset, "keep_singletons": keep_singletons}
+    if term := sunab.sunab_term(spec):
+        design = sunab.bind_cohorts(spec, term, data, **options)
+        fitting = _prepared("feols", design.model, request, engine, verify)
+        return cast(Prepared[LinearFit], partial(sunab.average_cohorts, design, fitting))
+    model = bind(spec, data, **options)
     return _prepared("feols", model, request, engine, verify)
 
 

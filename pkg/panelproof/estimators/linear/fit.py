@@ -364,7 +364,10 @@ class LinearFit(RegressionFit):
     def table_notes(self) -> dict[str, str]:
         model = self.model
         sides = [block.terms for block in (model.instruments, model.endogenous) if block]
-        named = [", ".join(model.term_name(tuple((v, None) for v in t)) for t in terms) for terms in sides]
+        named = [
+            ", ".join(dict.fromkeys(model.term_name(tuple((v, None) for v in t)) for t in terms))
+            for terms in sides
+        ]
         return super().table_notes() | {"Instruments": " for ".join(named)}
 
     def _covariance_name(self) -> str:
