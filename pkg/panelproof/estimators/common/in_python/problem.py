@@ -33,7 +33,11 @@ class Problem(NamedTuple):
 
 def usable_sample(model: BoundModel, family: str, whole: bool) -> Sample:
     """The rows to fit, once the outcome suits the family. `whole` demands counts, as a likelihood does."""
-    sample = Sample(model)
+    return settle_outcome(Sample(model), family, whole)
+
+
+def settle_outcome(sample: Sample, family: str, whole: bool) -> Sample:
+    model = sample.model
     check_outcome(sample, family, whole)
     if model.failures is not None:
         sample.drop(sample.values(model.response) + sample.values(model.failures) == 0, "no trials")

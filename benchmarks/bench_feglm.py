@@ -1,0 +1,94 @@
+"""feglm beside fixest and alpaca, and several fits at once. Usage: bench_feglm.py [logit others size]"""
+
+import os
+import sys
+import warnings
+
+import numpy as np
+import pandas as pd
+
+import panelproof as pp
+from harness import header, row, timed
+from peer_r import time_in_r
+from shapes import panel_frame
+
+ALONE = {"engine": "python", "verify": False}
+RIGHT = "x0 + x1 + x2 | id + year"
+THREADS = f"nthreads = {os.cpu_count()}"
+
+
+def outcomes():
+    frame, rng = panel_frame(20_000, 10, missing=0.1), np.random.default_rng(1)
+    index = 0.3 * (frame.x0 - frame.x1 + frame.x2) + 0.5 * rng.normal(size=20_000)[frame.id]
+    return frame[["id", "year", "x0", "x1", "x2"]].assign(
+        binary=(index + rng.logistic(size=len(frame)) > 0).astype(float),
+        cost=rng.gamma(2, np.exp(index) / 2),
+        visits=rng.poisson(rng.gamma(2, np.exp(1 + index) / 2)).astype(float),
+    )
+
+
+def versus(shape, peer, theirs, frame, outcome, at_least=None, at_most=None, **options):
+    first, seconds, table = timed(
+        lambda: pp.feglm(f"{outcome} ~ {RIGHT}", pp.Panel(frame, "id", "year"), **options).tidy(), 3
+    )
+    np.testing.assert_allclose(table.estimate, theirs[1], rtol=1e-4)
+    row(shape, peer, theirs[0], seconds, first, at_least=at_least, at_most=at_most)
+
+
+def in_fixest(frame, call):
+    return time_in_r(frame, "library(fixest)", f"coeftable({call}, cluster = ~id, {THREADS}))", "result[1:3, 1]", 2)
+
+
+def logit():
+    frame = outcomes()
+    theirs = in_fixest(frame, f"feglm(binary ~ {RIGHT}, d, binomial()")
+    versus("logit, Python engine", "fixest", theirs, frame, "binary", 2, bias_correction=False, **ALONE)
+    versus("logit, R engine, verified", "fixest", theirs, frame, "binary", at_most=1.25, bias_correction=False)
+    call = f"summary(biasCorr(feglm(binary ~ {RIGHT}, d, binomial())), type = 'clustered', cluster = ~id)$cm"
+    theirs = time_in_r(frame, "library(alpaca)", call, "result[, 1]", 1)
+    versus("corrected logit, Python engine", "alpaca", theirs, frame, "binary", 5, **ALONE)
+
+
+def others():
+    frame = outcomes()
+    for family, outcome, call in (
+        ("probit", "binary", f"feglm(binary ~ {RIGHT}, d, binomial('probit')"),
+        ("gamma", "cost", f"feglm(cost ~ {RIGHT}, d, Gamma('log')"),
+        ("negative_binomial", "visits", f"fenegbin(visits ~ {RIGHT}, d"),
+    ):
+        options = {"family": family, "bias_correction": False, **ALONE}
+        versus(f"{family}, Python engine", "fixest", in_fixest(frame, call), frame, outcome, 2, **options)
+
+
+def rejection_rate(family, clusters, treated, draws):
+    """A policy with no effect, in clusters of unequal size whose shocks last. 12 units a cluster on average, 8 years."""
+    rng, rejected = np.random.default_rng(0), []
+    for _ in range(draws):
+        cluster = np.repeat(np.arange(clusters), 8 * rng.integers(4, 21, clusters))
+        unit, year = np.divmod(np.arange(len(cluster)), 8)
+        shocks = 0.2 * rng.normal(size=(clusters, 8)).cumsum(axis=1)
+        index = shocks[cluster, year] + 0.5 * rng.normal(size=unit[-1] + 1)[unit]
+        y = {
+            "logit": index + rng.logistic(size=len(unit)) > 0,
+            "probit": index + rng.normal(size=len(unit)) > 0,
+            "gamma": rng.gamma(2, np.exp(index)),
+            "negative_binomial": rng.poisson(rng.gamma(1, np.exp(1 + index))),
+        }[family]
+        policy = (cluster < treated) & (year >= 4)
+        frame = pd.DataFrame({"y": y * 1.0, "d": policy * 1.0, "id": unit, "year": year, "g": cluster})
+        rejected.append(pp.feglm("y ~ d | id + year", frame, family=family, cluster="g", **ALONE).pvalue["d"] < 0.05)
+    return np.mean(rejected)
+
+
+def size(draws=1000):
+    print("\nRejections of a true null at 5%, by clusters (treated)")
+    for family in ("logit", "probit", "gamma", "negative_binomial"):
+        rates = {f"{g} ({t})": rejection_rate(family, g, t, draws) for g, t in ((6, 3), (12, 3), (30, 15))}
+        print(family, {design: f"{rate:.1%}" for design, rate in rates.items()}, flush=True)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", pp.PanelproofWarning)
+    header("feglm")
+    for name in sys.argv[1:] or ["logit", "others"]:
+        globals()[name]()

@@ -1,0 +1,1 @@
+"""Logit, probit, gamma and negative binomial regression with fixed effects."""

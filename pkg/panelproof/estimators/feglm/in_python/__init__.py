@@ -1,0 +1,1 @@
+"""feglm in the Python engine."""

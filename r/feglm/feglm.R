@@ -1,0 +1,180 @@
+# Logit, probit, gamma and negative binomial regression with fixed effects, through fixest. The state is that of the
+# weighted least-squares fit at the estimates, so the linear models' covariances serve as they are.
+
+ask_feglm <- function(model, glm, estimator, limits, question, arguments) {
+  owner <- if (is.null(model$same_fit_as)) model else model$same_fit_as
+  if (is.null(owner$state)) {
+    need_package("fixest", model$minimum_versions)
+    owner$state <- feglm_state(glm_sample(owner, glm$family, whole = glm$family == "negative_binomial"), glm)
+  }
+  ask_linear(model, estimator, limits, question, arguments)
+}
+
+feglm_state <- function(sample, request) {
+  model <- sample$model
+  sample <- drop_stuck_groups(sample, request$family)
+  design <- design_matrix(sample, model$regressors, length(model$fixed_effects) > 0)
+  rows <- sample$rows
+  estimable <- NULL
+  repeat {
+    glm <- c(request, glm_response(sample), list(name = variable_name(model$response)))
+    problem <- list(
+      effects = sample_effects(sample), weights = glm$weights, threads = usable_threads(model),
+      intercept = "(Intercept)" %in% colnames(design)
+    )
+    columns <- design[match(sample$rows, rows), , drop = FALSE]
+    found <- find_basis(problem, columns)
+    if (is.null(estimable)) estimable <- found$kept
+    if (length(lost <- setdiff(estimable, found$kept))) refuse_separated(glm, colnames(design)[lost])
+    columns <- columns[, found$kept, drop = FALSE]
+    start <- glm_from_fixest(glm, problem, found$basis)
+    glm$size <- start$size
+    maximum <- finish_glm(glm, problem, columns, start$linear, sqrt(found$spread / sum(glm$weights)))
+    if (!any(maximum$separated)) break
+    sample <- drop_stuck_groups(drop_rows(sample, maximum$separated, "separated by the fixed effects"), request$family)
+  }
+  glm$size <- maximum$size
+  linear <- maximum$linear
+  coef <- maximum$state$coef
+  sums <- glm_sums(glm, sample, linear)
+  state <- if (glm$link == "logit") maximum$state else at_information(glm, problem, columns, linear)
+  counts_successes <- length(model$failures) || all(glm$outcome %in% 0:1)
+  if (request$bias_correction && length(problem$effects) && length(coef) && counts_successes) {
+    change <- bias_correction(glm, state, linear, or_else(sample_weights(sample), 1))
+    coef <- coef + change
+    glm$offset <- glm$offset + drop(columns %*% coef)
+    moved <- linear + drop(state$within %*% solve(state$transform, change, tol = 0))
+    linear <- finish_glm(glm, problem, columns[, 0, drop = FALSE], moved, numeric())$linear
+    state <- at_information(glm, problem, columns, linear)
+    sums$corrected <- 1
+  }
+  state[c("coef", "sums", "kept", "columns")] <- list(coef, sums, found$kept, colnames(design))
+  c(state, list(sample = sample, linear = linear, link = glm$link))
+}
+
+drop_stuck_groups <- function(sample, family) {
+  reason <- if (family == "binomial") "whose outcome never changes" else "with only zero outcomes"
+  repeat {
+    before <- length(sample$rows)
+    for (grouping in sample$model$fixed_effects) {
+      groups <- sample_groups(sample, grouping)
+      outcome <- glm_response(sample)$outcome
+      stuck <- tabulate(groups[outcome > 0], max(groups)) == 0L
+      if (family == "binomial") stuck <- stuck | tabulate(groups[outcome < 1], max(groups)) == 0L
+      sample <- drop_rows(sample, stuck[groups], paste("in a fixed effect", reason))
+    }
+    sample <- drop_singletons(sample)
+    if (length(sample$rows) == before) {
+      return(sample)
+    }
+  }
+}
+
+# fixest's linear predictor and size.
+glm_from_fixest <- function(glm, problem, basis) {
+  shared <- list(offset = quote(glm$offset), vcov = "iid", fixef.rm = "none", nthreads = problem$threads)
+  shared <- c(shared, notes = FALSE, warn = FALSE, fixef.tol = 1e-8)
+  here <- environment()
+  attempt <- function(name, arguments) {
+    tryCatch(suppressWarnings(call_fixest(name, c(arguments, shared), here)), error = function(condition) NULL)
+  }
+  if (glm$family == "negative_binomial") {
+    colnames(basis) <- sprintf("b%d", seq_len(ncol(basis)))
+    frame <- list2DF(c(list(y = glm$outcome), as.data.frame(basis), problem$effects))
+    formula <- reformulate(c("1", colnames(basis)), "y", intercept = length(problem$effects) > 0)
+    arguments <- list(fml = formula, data = quote(frame))
+    if (length(problem$effects)) arguments$fixef <- names(problem$effects)
+    fit <- attempt("fenegbin", arguments)
+    linear <- if (length(fit)) log(fit$fitted.values)
+  } else {
+    family <- glm_family(glm$family, glm$link)
+    arguments <- list(y = quote(glm$outcome), family = quote(family), weights = quote(glm$weights / mean(glm$weights)))
+    if (ncol(basis)) arguments$X <- quote(basis)
+    if (length(problem$effects)) arguments$fixef_df <- quote(list2DF(problem$effects))
+    fit <- attempt("feglm.fit", c(arguments, glm.tol = 1e-10, glm.iter = 50))
+    linear <- fit$linear.predictors
+  }
+  centre <- weighted.mean(glm$outcome, glm$weights)
+  plain <- make.link(glm$link)$linkfun((glm$outcome + centre) / 2)
+  # Under separation it can fail or run off, and the steps that follow then start afresh to name the cause.
+  if (isTRUE(fit$convStatus) && isTRUE(max(abs(linear - plain)) < if (glm$link == "probit") 6 else 15)) {
+    list(linear = linear, size = min(or_else(unname(fit$theta), 1), 100 * centre))
+  } else {
+    list(linear = plain, size = 1)
+  }
+}
+
+# fixest stops on the deviance, with weights one step old. Newton steps finish the job, and expose separation: a
+# step that moves only outcomes at the edge of their range, and all outwards, can be taken for ever.
+finish_glm <- function(glm, problem, columns, linear, scales) {
+  sides <- (glm$family == "binomial" & glm$outcome == 1) - (glm$outcome == 0)
+  height <- function(linear) sum(glm$weights * row_loglik(glm, linear))
+  was_escaping <- FALSE
+  for (iteration in 1:300) {
+    resized <- 0
+    if (glm$family == "negative_binomial" && iteration > 1) {
+      means <- exp(bounded_linear(glm, linear))
+      typical <- sum(glm$weights * means^2) / sum(glm$weights * means)
+      size <- next_size(glm, means)
+      if (size > glm$size && size > 1000 * typical) {
+        refuse(
+          "EstimationError", glm$name, " varies no more than a Poisson count about its fitted means, ",
+          "so the negative binomial's size is infinite. Use fepois."
+        )
+      }
+      resized <- abs(log(size / glm$size)) * typical / (size + typical)
+      glm$size <- size
+    }
+    slopes <- row_slopes(glm, linear)
+    # A row that the fit gets very wrong would otherwise lose its step to rounding.
+    curvature <- pmax(slopes$observed, 1e-4 * abs(slopes$score))
+    problem$weights <- glm$weights * curvature
+    state <- least_squares(problem, linear - glm$offset + slopes$score / curvature, columns)
+    if (length(state$kept) < ncol(columns)) refuse_separated(glm, setdiff(colnames(columns), state$columns[state$kept]))
+    step <- slopes$score / curvature - state$residuals
+    outwards <- sides * step > 0.01
+    is_escaping <- any(outwards) && all(outwards | abs(step) < 1e-6)
+    if (is_escaping && was_escaping) {
+      moves <- abs(state$coef - earlier) * scales
+      if (max(moves, 0) > 1e-4) refuse_separated(glm, colnames(columns)[moves > 0.2 * max(moves)])
+      return(list(separated = outwards))
+    }
+    if (iteration > 1 && max(abs(step), resized) < 1e-8) {
+      return(list(state = state, linear = linear + step, size = glm$size, separated = FALSE))
+    }
+    # The first step is whole, since the plain start is no point of the model.
+    if (iteration > 1 && max(abs(step)) > 0.5) {
+      before <- height(linear)
+      while (max(abs(step)) > 0.5 && height(linear + step) < before - 1e-12 * abs(before)) step <- step / 2
+    }
+    linear <- linear + step
+    was_escaping <- is_escaping
+    earlier <- state$coef
+  }
+  refuse("EstimationError", "The fit did not converge in 300 steps. Look for extreme values.")
+}
+
+at_information <- function(glm, problem, columns, linear) {
+  slopes <- row_slopes(glm, linear)
+  problem$weights <- glm$weights * slopes$expected
+  least_squares(problem, slopes$score / slopes$expected, columns)
+}
+
+refuse_separated <- function(glm, terms) {
+  refuse(
+    "EstimationError", "There is separation in ", toString(sprintf("'%s'", terms)), ": it predicts ", glm$name,
+    " perfectly in some rows, so no finite estimate exists. Remove the term or those rows, or merge rare levels."
+  )
+}
+
+feglm_values <- function(state) {
+  response <- glm_response(state$sample)
+  fitted <- list(logit = plogis, probit = pnorm, log = exp)[[state$link]](state$linear)
+  effects <- list()
+  if (length(state$effects)) {
+    design <- design_matrix(state$sample, state$sample$model$regressors, absorbed_intercept = TRUE)
+    explained <- drop(design[, state$kept, drop = FALSE] %*% state$coef)
+    effects <- split_into_effects(state, state$linear - explained - response$offset)
+  }
+  list(fitted = fitted, residuals = response$outcome - fitted, effects = effects)
+}

@@ -1,0 +1,2 @@
+FORMULA = "I(y > 0) ~ x + z | id"
+OPTIONS = {"link": "probit"}
