@@ -1,4 +1,4 @@
-"""feglm beside fixest and alpaca, and several fits at once. Usage: bench_feglm.py [logit others size]"""
+"""feglm beside fixest and alpaca. Usage: bench_feglm.py [logit others size]"""
 
 import os
 import sys
@@ -61,7 +61,7 @@ def others():
 
 
 def rejection_rate(family, clusters, treated, draws):
-    """A policy with no effect, in clusters of unequal size whose shocks last. 12 units a cluster on average, 8 years."""
+    """A policy with no effect, in clusters of unequal size whose shocks last. 4 to 20 units each, 8 years."""
     rng, rejected = np.random.default_rng(0), []
     for _ in range(draws):
         cluster = np.repeat(np.arange(clusters), 8 * rng.integers(4, 21, clusters))

@@ -8,6 +8,7 @@ from .errors import PanelproofError as PanelproofError
 from .errors import PanelproofWarning as PanelproofWarning
 from .estimators.bayes.api import bayes as bayes
 from .estimators.bayes.api import bayes_priors as bayes_priors
+from .estimators.feglm.api import feglm as feglm
 from .estimators.gee.api import gee as gee
 from .estimators.lasso.api import lasso_select as lasso_select
 from .estimators.linear.api import feols as feols

@@ -44,6 +44,12 @@ _ESTIMATORS = (
         audit=True,
     ),
     Estimator(
+        "feglm",
+        "panelproof.estimators.feglm.api",
+        parts=("fixed_effects", "offsets", "failures"),
+        diagnostics=("wald", "lag_check", "influence"),
+    ),
+    Estimator(
         "lsdv",
         "panelproof.estimators.linear.api",
         parts=("fixed_effects", "offsets"),

@@ -18,6 +18,7 @@ def results():
     lasso = pp.lasso_select("y ~ x + group", panel, **PYTHON)
     return {
         "feols": fit,
+        "feglm": pp.feglm("I(x > l(x)) ~ y | unit", panel, bias_correction=False),
         "wald": pp.feols("y ~ x + I(unit == 'u00')", panel, **PYTHON).wald("x"),
         "influence": fit.influence(),
         "bootstrap": pp.wild_bootstrap(fit, "x", reps=99, seed=0),

@@ -14,7 +14,7 @@ from panelproof.auditing.recipes import COUNTS, GROUP_FACTORS, SAMPLES, Recipe, 
 from panelproof.engines.python.absorb import Absorber
 from panelproof.engines.python.design import fill_columns
 from panelproof.engines.python.sample import Sample, combine
-from panelproof.estimators.linear.fit import LinearFit, fit_model
+from panelproof.estimators.linear.fit import LinearFit, Method, fit_model
 from panelproof.estimators.linear.in_python.covariance import count_parameters
 from panelproof.estimators.linear.records import CovarianceRequest
 from panelproof.formula.binding import bind
@@ -31,7 +31,7 @@ class Engine(NamedTuple):
     def fit(
         self, model: BoundModel, kind: str, lag: int | None = None, estimator: str = "feols"
     ) -> LinearFit:
-        return fit_model(model, estimator, CovarianceRequest(kind, "fixest", lag), *self, quiet=True)
+        return fit_model(model, Method(estimator), CovarianceRequest(kind, "fixest", lag), *self, quiet=True)
 
 
 class Refit:

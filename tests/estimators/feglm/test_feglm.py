@@ -186,3 +186,9 @@ def test_few_clusters_move_the_default_test(frame):
 def test_the_r_script_reproduces_the_fit(frame, tmp_path, formula, options):
     fit = pp.feglm(formula, as_panel(frame), **options, **ALONE)
     assert "Reproduced" in rscript(fit.to_r_script(tmp_path))
+
+
+def test_two_periods_are_too_few_to_correct(frame):
+    with pytest.warns(PanelproofWarning, match="correction fails"):
+        fit = pp.feglm("b ~ z | id", frame[frame.year < 2003], **ALONE)
+    assert fit.failures == ["too few periods"] and fit.pvalue.isna().all()

@@ -19,7 +19,8 @@ from panelproof.results.cautions import Caution
 from panelproof.results.families import family_named
 from panelproof.results.script import Script
 
-_SHORT_PANEL = 5  # rows for each level, below which the correction leaves a bias that matters
+_TOO_SHORT = 3  # rows for each level, below which the correction can take a coefficient to zero
+_SHORT_PANEL = 5  # below which the correction leaves a bias that matters
 _LONG_PANEL = 100  # and above which the uncorrected bias is under about one percent
 
 
@@ -105,7 +106,17 @@ class FeglmFit(linear.LinearFit):
         if self.family != "binomial" or not self.estimate.effect_levels or not len(self.coef):
             return
         rows = self.nobs / max(self.estimate.effect_levels)
-        if self.is_bias_corrected and rows < _SHORT_PANEL and self.model.failures is None:
+        is_binary = self.model.failures is None
+        if self.is_bias_corrected and is_binary and rows < _TOO_SHORT:
+            yield Caution(
+                f"With under {_TOO_SHORT} rows for each level of a fixed effect, the bias correction fails, and "
+                "the uncorrected coefficients can be twice too large. Fit a linear probability model with feols.",
+                tuple(self.coef.index),
+                withholds_tests=True,
+                failure="too few periods",
+                is_warned=True,
+            )
+        elif self.is_bias_corrected and is_binary and rows < _SHORT_PANEL:
             yield Caution(
                 f"With under {_SHORT_PANEL} rows for each level of a fixed effect, the bias correction is rough, "
                 "and the bias that is left can exceed the standard errors.",

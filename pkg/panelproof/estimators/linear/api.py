@@ -8,7 +8,7 @@ from panelproof.data.panel import Panel
 from panelproof.estimators.common.checking import check_engine
 from panelproof.estimators.linear import sunab
 from panelproof.estimators.linear.covariance_options import choose_covariance
-from panelproof.estimators.linear.fit import LinearFit, fit_model
+from panelproof.estimators.linear.fit import LinearFit, Method, fit_model
 from panelproof.estimators.linear.records import CovarianceRequest
 from panelproof.formula.binding import Clusters, bind, check_parts
 from panelproof.formula.model import BoundModel
@@ -143,7 +143,7 @@ def lsdv(
 def _prepared(
     estimator: str, model: BoundModel, request: CovarianceRequest, engine: str, verify: bool
 ) -> Prepared[LinearFit]:
-    return partial(fit_model, model, estimator, request, check_engine(engine, verify), verify)
+    return partial(fit_model, model, Method(estimator), request, check_engine(engine, verify), verify)
 
 
 def _unit_of(data: Any) -> str | None:

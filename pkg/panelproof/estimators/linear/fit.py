@@ -54,9 +54,30 @@ _FAMILIES = {
 }
 
 
+class Method:
+    """An estimator's engines and result. A subclass brings another that ends in a weighted least-squares fit."""
+
+    def __init__(self, estimator: str) -> None:
+        self.estimator = estimator
+
+    def in_r(self, model: BoundModel) -> RLinear:
+        return RLinear(model, self.estimator)
+
+    def in_python(self, model: BoundModel) -> PythonLinear:
+        return PythonLinear(model, self.estimator)
+
+    def credit(self, engine: str, kind: str) -> str:
+        return describe.credit(engine, self.estimator, kind)
+
+    def result(self, **fields: Any) -> "LinearFit":
+        family, link = _FAMILIES[self.estimator]
+        title = "Two-stage least squares" if fields["model"].endogenous else describe.TITLES[self.estimator]
+        return LinearFit(title=title, family=family, link=link, **fields)
+
+
 def _ask(
     model: BoundModel,
-    estimator: str,
+    method: Method,
     engine: str,
     verify: bool,
     question: Callable[[Any], Answer],
@@ -64,26 +85,26 @@ def _ask(
 ) -> Checked[Answer]:
     # The clock costs a thread, which a small fit in Python would feel.
     is_quick = model.n_rows < 20_000 and engine == "python" and not verify
-    with contextlib.nullcontext() if is_quick else showing_time(estimator):
+    with contextlib.nullcontext() if is_quick else showing_time(method.estimator):
         return run_checked(
             engine,
             verify,
-            in_r=lambda: question(RLinear(model, estimator)),
-            in_python=lambda: question(PythonLinear(model, estimator)),
+            in_r=lambda: question(method.in_r(model)),
+            in_python=lambda: question(method.in_python(model)),
             compare=compare,
         )
 
 
 def fit_model(
     model: BoundModel,
-    estimator: str,
+    method: Method,
     request: CovarianceRequest,
     engine: str,
     verify: bool,
     quiet: bool = False,
 ) -> "LinearFit":
     """`quiet` holds back the warnings about the data, for a variation of a fit that has given them."""
-    under = partial(_fit_under, model, estimator, engine=engine, verify=verify)
+    under = partial(_fit_under, model, method, engine=engine, verify=verify)
     fit = under(request.conventional())
     fit = default_test.holding_its_size(fit, under)
     if not quiet:
@@ -92,7 +113,7 @@ def fit_model(
 
 
 def _fit_under(
-    model: BoundModel, estimator: str, request: CovarianceRequest, engine: str, verify: bool
+    model: BoundModel, method: Method, request: CovarianceRequest, engine: str, verify: bool
 ) -> "LinearFit":
     if request.kind in ("CR2", "CR3") and len(model.clusters) > 1:
         raise OptionError(
@@ -101,22 +122,18 @@ def _fit_under(
     if request.kind in SERIAL and model.source.grid:
         model.source.grid.require_step(f"vcov={request.kind!r}")
     (estimate, covariance), other, verification = _ask(
-        model, estimator, engine, verify, lambda on: on.fit(request), partial(compare_fits, model)
+        model, method, engine, verify, lambda on: on.fit(request), partial(compare_fits, model)
     )
     versions = estimate.versions | (other[0].versions if other else {})
-    family, link = _FAMILIES[estimator]
-    return LinearFit(
-        estimator=estimator,
-        title="Two-stage least squares" if model.endogenous else describe.TITLES[estimator],
-        family=family,
-        link=link,
+    return method.result(
+        estimator=method.estimator,
         **coefficient_fields(model, estimate.keys, estimate.coef, covariance.matrix, covariance.df),
         covariance=describe_covariance(model, request, covariance),
         used=estimate.used,
         dropped=estimate.dropped,
         collinear=tuple(map(model.column_name, estimate.collinear)),
         verification=verification,
-        provenance=Provenance(engine, describe.credit(engine, estimator, request.kind), versions),
+        provenance=Provenance(engine, method.credit(engine, request.kind), versions),
         request=request,
         verify=verify,
         estimate=estimate,
@@ -132,6 +149,10 @@ class LinearFit(RegressionFit):
     estimate: Estimate
     details: Covariance
     conventional: Covariance | None = None  # where the default has moved, what it left
+
+    @property
+    def method(self) -> Method:
+        return Method(self.estimator)
 
     @property
     def cluster_counts(self) -> tuple[int, ...]:
@@ -221,7 +242,7 @@ class LinearFit(RegressionFit):
             request = request._replace(lag=self.request.lag)
         if not (has_own and request.kind in CLUSTERED):
             model = with_clusters(model, cluster)
-        fit = fit_model(model, self.estimator, request, self.engine, self.verify, quiet=True)
+        fit = fit_model(model, self.method, request, self.engine, self.verify, quiet=True)
         if fit.nobs != self.nobs:
             warn(
                 f"Missing cluster labels change the sample from {self.nobs:,} to {fit.nobs:,} rows, so it was refitted."
@@ -234,12 +255,12 @@ class LinearFit(RegressionFit):
         self, question: Callable[[Any], Answer], compare: Callable[[Answer, Answer], Sequence[Check]]
     ) -> Checked[Answer]:
         """Put a question to the fit's engine and, if the fit was verified, to the other."""
-        return _ask(self.model, self.estimator, self.engine, self._checks_answers, question, compare)
+        return _ask(self.model, self.method, self.engine, self._checks_answers, question, compare)
 
     def refit(self, model: BoundModel, request: CovarianceRequest | None = None) -> "LinearFit":
         """A variation of the model, under this fit's options."""
         return fit_model(
-            model, self.estimator, request or self.request, self.engine, self._checks_answers, quiet=True
+            model, self.method, request or self.request, self.engine, self._checks_answers, quiet=True
         )
 
     @property

@@ -19,7 +19,7 @@ def script(fit: Any) -> Script:
     inside = set(model.endogenous.terms if model.endogenous else ())
     is_endogenous = np.array([tuple(position for position, _ in key) in inside for key in fit.keys], bool)
     exogenous, endogenous = (np.flatnonzero(mask).tolist() for mask in (~is_endogenous, is_endogenous))
-    awkward = _needs_basis(fit) or (bool(endogenous) and len(endogenous) != len(inside))
+    awkward = needs_basis(fit) or (bool(endogenous) and len(endogenous) != len(inside))
     if poisson:
         facts["counts"] = facts["outcome"]
     elif facts["offset"]:
@@ -44,7 +44,7 @@ def script(fit: Any) -> Script:
         _formula(_on_basis(facts), bool(facts["effects"])) if awkward else _formula(facts, has_constant)
     )
     facts |= shared.reported_facts(fit, fit.formula, 1e-6, exogenous + endogenous if awkward else None)
-    facts |= _covariance(fit, facts)
+    facts |= covariance_facts(fit, facts)
     # In an exact fit the errors are rounding, so gaps are judged by those of a fit that explains nothing.
     floors = 1e-4 * np.sqrt(fit.estimate.inverse_information * fit.estimate.sums.get("within", 0) / fit.nobs)
     if not (fit.se >= floors).all():
@@ -61,7 +61,7 @@ def _slope(v: Variables, slope: VaryingSlope) -> tuple[str, str]:
     return groups, name
 
 
-def _needs_basis(fit: Any) -> bool:
+def needs_basis(fit: Any) -> bool:
     model, estimate = fit.model, fit.estimate
     # A fit records nothing of its instruments' columns, so they are judged by the raw ones.
     instruments = [model.variables[at] for at in (model.instruments.variables if model.instruments else ())]
@@ -101,7 +101,7 @@ def _formula(facts: shared.Facts, has_constant: bool) -> str:
     return formula
 
 
-def _covariance(fit: Any, facts: shared.Facts) -> shared.Facts:
+def covariance_facts(fit: Any, facts: shared.Facts) -> shared.Facts:
     kind, factor = fit.request.kind, CONVENTIONS[fit.request.ssc].factor
     levels = fit.estimate.effect_levels
     is_saturated = bool(facts["clusters"]) and fit.nobs <= len(fit.keys) + sum(

@@ -47,8 +47,10 @@ def write_r_script(script: Script, folder: str | os.PathLike[str], name: str = "
 
 
 def _render(script: Script, name: str) -> str:
+    # An estimator's template may include another's, as "linear/linear_covariance.R.jinja".
+    folder = script.template.parent
     environment = Environment(
-        loader=FileSystemLoader([script.template.parent, Path(__file__).with_name("templates")]),
+        loader=FileSystemLoader([folder, folder.parent, Path(__file__).with_name("templates")]),
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
