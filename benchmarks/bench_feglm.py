@@ -36,14 +36,18 @@ def versus(shape, peer, theirs, frame, outcome, at_least=None, at_most=None, **o
 
 
 def in_fixest(frame, call):
-    return time_in_r(frame, "library(fixest)", f"coeftable({call}, cluster = ~id, {THREADS}))", "result[1:3, 1]", 2)
+    return time_in_r(
+        frame, "library(fixest)", f"coeftable({call}, cluster = ~id, {THREADS}))", "result[1:3, 1]", 2
+    )
 
 
 def logit():
     frame = outcomes()
     theirs = in_fixest(frame, f"feglm(binary ~ {RIGHT}, d, binomial()")
     versus("logit, Python engine", "fixest", theirs, frame, "binary", 2, bias_correction=False, **ALONE)
-    versus("logit, R engine, verified", "fixest", theirs, frame, "binary", at_most=1.25, bias_correction=False)
+    versus(
+        "logit, R engine, verified", "fixest", theirs, frame, "binary", at_most=1.25, bias_correction=False
+    )
     call = f"summary(biasCorr(feglm(binary ~ {RIGHT}, d, binomial())), type = 'clustered', cluster = ~id)$cm"
     theirs = time_in_r(frame, "library(alpaca)", call, "result[, 1]", 1)
     versus("corrected logit, Python engine", "alpaca", theirs, frame, "binary", 5, **ALONE)
@@ -76,7 +80,9 @@ def rejection_rate(family, clusters, treated, draws):
         }[family]
         policy = (cluster < treated) & (year >= 4)
         frame = pd.DataFrame({"y": y * 1.0, "d": policy * 1.0, "id": unit, "year": year, "g": cluster})
-        rejected.append(pp.feglm("y ~ d | id + year", frame, family=family, cluster="g", **ALONE).pvalue["d"] < 0.05)
+        rejected.append(
+            pp.feglm("y ~ d | id + year", frame, family=family, cluster="g", **ALONE).pvalue["d"] < 0.05
+        )
     return np.mean(rejected)
 
 
