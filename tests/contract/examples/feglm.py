@@ -1,8 +1,2 @@
-from support.panels import simulate
-
-FORMULA = "I(y > 0) ~ x + z | id"
+FORMULA = "I(y > 0) ~ x + z | year"
 OPTIONS = {"link": "probit"}
-
-
-def data():
-    return simulate(units=40, periods=9)
