@@ -20,6 +20,8 @@ DIFFERENCES = (
     "`cut()` is always a factor, where fixest takes its codes as one number among numeric regressors. `poly()` "
     "allows missing values, where R stops. `y1 + y2 ~ x` is refused, since it is a sum to fixest and two "
     "outcomes to pyfixest.",
+    "Crossed with each other or with `i()`, curves give every product of their columns, as in `lm`. Among "
+    "numeric regressors, fixest pairs them column by column.",
     "With instruments, R² comes from the residuals of the model itself, and fixest's from those of the second "
     "stage. An offset is taken from the outcome alone, which fixest does not do there.",
 )
