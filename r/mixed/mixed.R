@@ -9,9 +9,13 @@ fit_mixed <- function(model, request, start, limits) {
   need_package("lme4")
   if (request$df == "kenward-roger") need_package("pbkrtest")
   check_choice("family", request$family, c("gaussian", "binomial", "poisson", "negative_binomial"))
-  sample <- drop_levels_without_events(glm_sample(model, request$family, whole = TRUE), request$family)
+  has_shares <- request$family == "binomial" && length(model$weights) > 0
+  sample <- drop_levels_without_events(glm_sample(model, request$family, whole = !has_shares), request$family)
   terms <- mixed_terms(sample, limits)
   problem <- glm_problem(sample, request$family)
+  if (has_shares) problem <- with_whole_successes(problem)
+  # Otherwise the weights' units would set the size of every relative variance.
+  if (request$family == "gaussian") problem$weights <- problem$weights / mean(problem$weights)
   refuse_unidentified_terms(terms, problem, request$family)
   # Warnings come from trial points that the search then rejects. Only its end is judged.
   solve_from <- function(point) suppressWarnings(solve_mixed(problem, terms, request, point, limits))
@@ -25,7 +29,7 @@ fit_mixed <- function(model, request, start, limits) {
     if (length(found)) unaided <- -found$criterion$evaluate(if (length(point$coef)) found$point else point)$value
   }
   if (is.null(found)) {
-    found <- tryCatch(solve_from(pooled_point(problem, terms, request$family)), error = explain_lme4_failure)
+    found <- tryCatch(solve_from(pooled_point(problem, terms, request$family, request$link)), error = explain_lme4_failure)
   }
   if (is.null(found)) {
     refuse(
@@ -34,6 +38,17 @@ fit_mixed <- function(model, request, start, limits) {
     )
   }
   c(describe_mixed(problem, terms, request, found, limits), list(unaided_loglik = unaided))
+}
+
+with_whole_successes <- function(problem) {
+  successes <- problem$outcome * problem$weights
+  if (any(problem$weights %% 1 != 0) || max(abs(successes - round(successes))) > 1e-3) {
+    refuse(
+      "DataError", "In the binomial family, weights are trials, so they and the outcome times them must be whole ",
+      "numbers. Write rounded shares as cbind(successes, failures), and for other weights use gee."
+    )
+  }
+  modifyList(problem, list(outcome = round(successes) / problem$weights))
 }
 
 explain_lme4_failure <- function(condition) {
@@ -111,9 +126,9 @@ lme4_point <- function(problem, terms, request) {
   # The basis has full rank, and the derivatives are taken later.
   unchecked <- list(calc.derivs = FALSE, check.rankX = "ignore", check.scaleX = "ignore")
   fit <- if (request$family == "gaussian") {
-    lme4::lmer(formula, frame, REML = request$reml, control = do.call(lme4::lmerControl, unchecked))
+    lme4::lmer(formula, frame, REML = request$reml, weights = trials, control = do.call(lme4::lmerControl, unchecked))
   } else {
-    family <- if (request$family == "binomial") binomial() else poisson()
+    family <- if (request$family == "binomial") binomial(or_else(request$link, "logit")) else poisson()
     lme4::glmer(formula, frame, family, do.call(lme4::glmerControl, unchecked), nAGQ = 0, weights = trials)
   }
   factors <- lme4::getME(fit, "Tlist")[match(paste0("g", seq_along(terms)), names(lme4::getME(fit, "cnms")))]
@@ -127,8 +142,8 @@ factor_on_basis <- function(term, factor) {
   lower_triangle(backsolve(term$transform, factor))
 }
 
-pooled_point <- function(problem, terms, family) {
-  pooled <- if (family == "binomial") quasibinomial() else quasipoisson()
+pooled_point <- function(problem, terms, family, link) {
+  pooled <- if (family == "binomial") quasibinomial(or_else(link, "logit")) else quasipoisson()
   list(
     coef = if (family != "gaussian") unname(pooled_glm(problem, pooled)),
     factors = lapply(terms, function(term) diag(if (family == "gaussian") 1 else 0.5, ncol(term$basis)))

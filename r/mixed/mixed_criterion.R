@@ -80,7 +80,11 @@ lmer_criterion <- function(problem, terms, request) {
 glmer_criterion <- function(problem, terms, request) {
   structure <- lme4_structure(problem, terms, problem$outcome)
   has_size <- request$family == "negative_binomial"
-  family <- switch(request$family, binomial = binomial(), poisson = poisson(), lme4::negative.binomial(1))
+  is_probit <- identical(request$link, "probit")
+  family <- switch(
+    request$family,
+    binomial = binomial(or_else(request$link, "logit")), poisson = poisson(), lme4::negative.binomial(1)
+  )
   # The coefficients go in through the offset, which spares lme4 products that it does not need.
   no_columns <- matrix(0, length(problem$outcome), 0)
   control <- lme4::glmerControl(tolPwrss = 1e-9, nAGQ0initStep = FALSE)
@@ -93,9 +97,9 @@ glmer_criterion <- function(problem, terms, request) {
   inner <- environment(deviance)
   response <- inner$resp
   predictor <- inner$pp
-  counts <- round(problem$outcome * problem$weights)
+  counts <- problem$outcome * problem$weights
+  if (request$family == "binomial") counts <- round(counts)
   saturated <- saturated_loglik(counts, problem$weights, request$family)
-  trials <- if (request$family == "binomial") problem$weights
   random_part <- numeric(length(counts))
   last <- Inf
 
@@ -106,10 +110,9 @@ glmer_criterion <- function(problem, terms, request) {
     inner$baseOffset <- fixed
     start <- random_part
     if (has_size) response$setTheta(size)
-    if (has_size || max(abs(c(fixed, theta) - last)) > 0.3) {
+    if (has_size || is_probit || max(abs(c(fixed, theta) - last)) > 0.3) {
       predictor$setTheta(theta)
-      shifted <- fixed - or_else(point$log_size, 0)
-      start <- approach_modes(predictor, counts, if (has_size) counts + size else trials, shifted, start)
+      start <- approach_modes(predictor, row_derivatives(counts, problem$weights, size, family$link), fixed, start)
     }
     # lme4 takes its determinant from the weights before its last step, so it runs again until nothing moves.
     for (attempt in 1:50) {
@@ -123,7 +126,7 @@ glmer_criterion <- function(problem, terms, request) {
     random_part <<- start
     last <<- c(fixed, theta)
     if (leaves_out_saturated) value <- value - saturated(size)
-    by_row <- if (has_one_intercept(terms)) intercept_gradient(predictor, response, counts, size, request)
+    by_row <- if (has_one_intercept(terms) && !is_probit) intercept_gradient(predictor, response, counts, size, request)
     list(value = value, gradient = if (length(by_row)) -drop(crossprod(problem$basis, by_row)))
   }
   information <- function() response$sqrtWrkWt()^2
@@ -157,7 +160,8 @@ saturated_loglik <- function(counts, trials, family) {
     repeats <- tabulate(match(counts, values))
     return(function(size) sum(repeats * dnbinom(values, size, mu = values, log = TRUE)))
   }
-  total <- sum(if (family == "binomial") dbinom(counts, trials, counts / trials, TRUE) else dpois(counts, counts, TRUE))
+  means <- counts / trials
+  total <- sum(if (family == "binomial") dbinom(counts, trials, means, TRUE) else trials * dpois(round(means), means, TRUE))
   function(size) total
 }
 
@@ -173,15 +177,38 @@ conditional_directions <- function(basis, predictor, weights) {
   backsolve(chol(crossprod(within * sqrt(weights)) + crossprod(shifts)), diag(ncol(basis)))
 }
 
-# lme4 finds modes by Fisher scoring, which can fail from afar, and from nearby too in the negative binomial.
-# Short Newton steps give it its start. A negative binomial is logistic, with counts + size trials.
-approach_modes <- function(predictor, counts, trials, fixed, random_part) {
+# A function of the rows' predictors, which gives their scores and curvatures.
+row_derivatives <- function(counts, weights, size, link) {
+  logistic <- function(linear, trials) {
+    means <- trials * plogis(linear)
+    list(score = counts - means, curvature = means * plogis(-linear))
+  }
+  probit <- function(linear) {
+    up <- exp(dnorm(linear, log = TRUE) - pnorm(linear, log.p = TRUE))
+    down <- exp(dnorm(linear, log = TRUE) - pnorm(-linear, log.p = TRUE))
+    failures <- weights - counts
+    list(
+      score = counts * up - failures * down,
+      curvature = counts * up * (up + linear) + failures * down * (down - linear)
+    )
+  }
+  if (is.finite(size)) {
+    return(function(linear) logistic(linear - log(size), counts + size))
+  }
+  switch(
+    link,
+    logit = function(linear) logistic(linear, weights), probit = probit,
+    log = function(linear) list(score = counts - weights * exp(linear), curvature = weights * exp(linear))
+  )
+}
+
+# lme4 finds modes by Fisher scoring, which can fail from afar, and is slow from nearby in the negative binomial and
+# under the probit link. Short Newton steps give it its start.
+approach_modes <- function(predictor, derivatives, fixed, random_part) {
   loadings <- predictor$Lambdat %*% predictor$Zt
   for (iteration in 1:200) {
-    linear <- fixed + random_part
-    means <- if (length(trials)) trials * plogis(linear) else exp(linear)
-    curvature <- if (length(trials)) means * plogis(-linear) else means
-    modes <- penalised_solve(loadings, curvature, curvature * random_part + counts - means)
+    rows <- derivatives(fixed + random_part)
+    modes <- penalised_solve(loadings, rows$curvature, rows$curvature * random_part + rows$score)
     change <- as.vector(Matrix::crossprod(loadings, modes)) - random_part
     random_part <- random_part + change / max(1, abs(change))
     if (max(abs(change)) < 3e-6) break

@@ -9,7 +9,7 @@ intercept_gradient <- function(predictor, response, counts, size, request) {
   linear <- response$eta - if (is.finite(size)) log(size) else 0
   trials <- if (is.finite(size)) counts + size else response$weights
   is_poisson <- request$family == "poisson"
-  mean_at <- if (is_poisson) exp else function(values) trials * plogis(values)
+  mean_at <- if (is_poisson) function(values) trials * exp(values) else function(values) trials * plogis(values)
 
   share <- if (is_poisson) 0 else plogis(linear)
   curvature <- mean_at(linear) * (1 - share)

@@ -207,6 +207,9 @@ class Posterior(MultilevelFit):
         """Leave-one-row-out cross-validation, by Pareto-smoothed importance sampling."""
         return posterior_loo.leave_one_out(self)
 
+    def anova(self) -> NoReturn:
+        self.wald()
+
     def wald(self, hypothesis: Any = None, level: float = 0.95) -> NoReturn:
         raise UnsupportedError(
             "A posterior has no Wald test. Take probabilities from its draws, as in (post.draws['x'] > 0).mean()."

@@ -8,9 +8,10 @@ import pandas as pd
 
 from panelproof.engines.python.sample import Sample
 from panelproof.estimators.common import prediction
+from panelproof.estimators.common.anova import type_three
 from panelproof.estimators.common.in_python.problem import outcome_and_weights
 from panelproof.estimators.common.prediction import Params, Rows
-from panelproof.formula.model import ColumnKey
+from panelproof.formula.model import INTERCEPT, ColumnKey
 from panelproof.report.r_script import Replicable
 from panelproof.results.families import link_named
 from panelproof.results.fit import Fit
@@ -24,6 +25,16 @@ class RegressionFit(Replicable, Fit):
         """With the fit's weights. Where there are trials, the share of successes."""
         outcome, weights = outcome_and_weights(Sample(self.model, self.used))
         return float(np.average(outcome, weights=weights))
+
+    def anova(self) -> pd.DataFrame:
+        """Type III F tests: `term, statistic, df_numerator, df_denominator, p_value`.
+
+        A term is averaged equally over the levels of the factors that it interacts with, so its reference
+        levels do not matter. A number that it interacts with is at zero. A term with no valid test gets NaN.
+        """
+        terms = {term: names for term, names in self.term_groups.items() if term != INTERCEPT}
+        members = {term: self.coef.index.get_indexer(names) for term, names in terms.items()}
+        return type_three(self, members).drop(columns="chi2")
 
     @property
     def parameters(self) -> Params:

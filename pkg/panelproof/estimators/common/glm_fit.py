@@ -9,6 +9,7 @@ import pandas as pd
 
 from panelproof.engines.python.sample import Sample
 from panelproof.errors import FormulaError, OptionError, check_choice
+from panelproof.estimators.common.anova import type_three
 from panelproof.estimators.common.checking import Checked
 from panelproof.estimators.common.empty_levels import levels_without_events
 from panelproof.estimators.common.fit import RegressionFit
@@ -17,11 +18,9 @@ from panelproof.estimators.common.records import Design
 from panelproof.formula.model import BoundModel
 from panelproof.formula.spec import Spec
 from panelproof.results.cautions import Caution
-from panelproof.results.distributions import f_tail
 from panelproof.results.families import family_named
 from panelproof.results.fit import coefficient_fields
 from panelproof.results.verification import Provenance
-from panelproof.results.wald import wald_chi2
 
 AFTER_SELECTION = (
     "The lasso chose these terms. P-values and intervals fitted to the same data ignore that search, "
@@ -98,7 +97,7 @@ class GlmFit(RegressionFit):
     def rank_terms(
         self, groups: dict[str, Sequence[str]] | None = None, top: int | None = None
     ) -> pd.DataFrame:
-        """The terms by their joint Wald statistic, largest first: `term, chi2, df, p_value`.
+        """The terms by their type III Wald statistic, largest first: `term, chi2, df, p_value`.
 
         All of a factor's dummies are tested together. A term with more coefficients than the clusters can
         test at once gets NaN, and comes last.
@@ -120,11 +119,9 @@ class GlmFit(RegressionFit):
         for term, columns in self.term_groups.items():
             if rest := [at for at in names.get_indexer(columns) if at not in taken]:
                 members[term] = np.union1d(members.get(term, rest), rest)
-        coef, vcov, rows = self.coef.to_numpy(), self.vcov.to_numpy(), []
-        for label, at in members.items():
-            chi2 = np.nan if self._untestable[at].any() else wald_chi2(coef[at], vcov[np.ix_(at, at)])
-            rows.append((label, chi2, len(at), f_tail(chi2 / len(at), len(at), self.df.min())))
-        table = pd.DataFrame(rows, columns=["term", "chi2", "df", "p_value"])
+        table = type_three(self, members).rename(columns={"df_numerator": "df"})[
+            ["term", "chi2", "df", "p_value"]
+        ]
         return table.sort_values("chi2", ascending=False, kind="stable", ignore_index=True)[:top]
 
     def _cautions(self) -> Iterator[Caution]:

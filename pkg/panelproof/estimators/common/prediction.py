@@ -201,7 +201,7 @@ def _read_past(fit: "RegressionFit", fitted: Sample, history: pd.DataFrame) -> R
     if known.all():
         return None
     past = past.take(~known)
-    check_outcome(past.sample, fit.family, whole=True)
+    check_outcome(past.sample, fit.family, whole=fit.model.weights is None)
     has_trials = outcome_and_weights(past.sample)[1] > 0
     return past.take(has_trials) if has_trials.any() else None
 

@@ -4,7 +4,7 @@ import numbers
 from functools import partial
 from typing import Any
 
-from panelproof.errors import FormulaError, OptionError
+from panelproof.errors import FormulaError, OptionError, check_choice
 from panelproof.estimators.common.binary_outcome import with_binary_outcome
 from panelproof.estimators.common.checking import check_engine
 from panelproof.estimators.common.glm_fit import SelectedFormula, choose_family, common_fields
@@ -38,6 +38,8 @@ def glmm(
     data: Any,
     *,
     family: str = "gaussian",
+    link: str | None = None,
+    weights: Any = None,
     offset: Any = None,
     subset: Any = None,
     nagq: int | str = "auto",
@@ -53,7 +55,10 @@ def glmm(
         formula: "visits ~ age + (1 | id)". Also (1 + year | id), (year || id), (1 | region/id) and several
             terms; offset(); and cbind(successes, failures) on the left.
         data: A `Panel`, or a pandas, Polars or Arrow frame.
-        family: "gaussian", "binomial" (logit link), "poisson" or "negative_binomial" (log link).
+        family: "gaussian", "binomial", "poisson" or "negative_binomial".
+        link: For the binomial family, "logit", the default, or "probit". Counts have the log link.
+        weights: A column, an expression or an array, with lme4's meaning: precisions in the Gaussian family,
+            the trials behind a share in the binomial, and multiples of a row's likelihood in the Poisson.
         offset: A column, an expression such as "log(exposure)" or an array, on the link's scale.
         subset: The rows to fit: a condition such as "year >= 2004", or a mask. The others still serve as lags.
         nagq: The number of quadrature points, where 1 is the Laplace approximation. "auto" adds points until
@@ -78,12 +83,29 @@ def glmm(
             f"reml={reml!r} is not allowed. It is True or False, and REML needs family='gaussian'."
         )
     spec = with_binary_outcome(spec, data, family)
-    model = bind(spec, data, offset=offset, subset=subset)
+    link = MIXED_LINKS[family][0] if link is None else check_choice("link", link, MIXED_LINKS[family])
+    if weights is not None and spec.failures:
+        raise OptionError("cbind(successes, failures) gives the trials already. Leave out weights.")
+    if weights is not None and family == "negative_binomial":
+        raise OptionError(
+            "The negative binomial takes no weights. For exposures use offset=, or else family='poisson'."
+        )
+    model = bind(spec, data, weights=weights, offset=offset, subset=subset)
     reml = family == "gaussian" and (reml is None or bool(reml))
     request = MixedRequest(
-        family, reml, _points(nagq, family, model), *check_inference(family, reml, vcov, df)
+        family, reml, _points(nagq, family, model), *check_inference(family, reml, vcov, df), link
     )
     return partial(_fit, model, request, engine, verify, isinstance(formula, SelectedFormula), df is not None)
+
+
+def refit(fit: GlmmFit, reml: bool, nagq: int) -> GlmmFit:
+    """The same model under this likelihood, in the same engines, with model-based errors."""
+    if (fit.reml, fit.nagq) == (reml, nagq):
+        return fit
+    request = MixedRequest(
+        fit.family, reml, nagq, *check_inference(fit.family, reml, "model", None), fit.link
+    )
+    return _fit(fit.model, request, fit.engine, fit.verify, fit.after_selection, True)
 
 
 def _fit(
@@ -94,7 +116,7 @@ def _fit(
     after_selection: bool,
     is_df_named: bool,
 ) -> GlmmFit:
-    family = request.family
+    family, link = request.family, family_named(request.family).link(request.link).name
     with showing_time("Fitting the mixed model"):
         checked = run_mixed(model, request, engine, verify)
     is_linear, estimate = family == "gaussian", checked.answer
@@ -104,16 +126,14 @@ def _fit(
     reported = checked._replace(answer=estimate._replace(vcov=joint[:p, :p]))
     fit = GlmmFit(
         estimator="glmm",
-        title="Linear mixed model"
-        if is_linear
-        else f"{family_named(family).title} mixed model, {MIXED_LINKS[family]} link",
+        title="Linear mixed model" if is_linear else f"{family_named(family).title} mixed model, {link} link",
         **common_fields(
             model, reported, engine, _credit(request), coefficient_df(model, estimate, inference)
         ),
         covariance=_describe_covariance(model, estimate, inference),
         inference=inference,
         family=family,
-        link=MIXED_LINKS[family],
+        link=link,
         reml=request.reml,
         nagq=checked.answer.nagq,
         nagq_auto=request.nagq is None,

@@ -72,7 +72,7 @@ def cautions(fit: "GlmmFit") -> Iterator[Caution]:
             f"The outcome is overdispersed, so these standard errors are too small. "
             f"Leave vcov out, or use {remedy} or gee."
         )
-    if fit.family == "binomial" and fit.model.failures is None and fit.nagq == 1:
+    if fit.family == "binomial" and not fit._has_counts and fit.nagq == 1:
         yield Caution(
             "The Laplace approximation is biased where a binary outcome has few rows in each group."
         )

@@ -72,8 +72,13 @@ class GlmmFit(MultilevelFit):
 
     @property
     def sigma(self) -> float:
-        """The residual standard deviation. As in lme4, it is 1 outside the Gaussian family."""
-        return self.estimate.sigma
+        """The residual standard deviation. As in lme4: at a weight of 1, and 1 outside the Gaussian family."""
+        return self.estimate.sigma * self._mean_weight**0.5 if self.family == "gaussian" else 1.0
+
+    @property
+    def _mean_weight(self) -> float:
+        weights = Sample(self.model, self.used).weights()
+        return 1.0 if weights is None else float(weights.mean())
 
     @property
     def size(self) -> float:
@@ -118,11 +123,11 @@ class GlmmFit(MultilevelFit):
     def icc(self) -> float:
         """The random effects' share of the variance that the regressors leave, on the link's scale.
 
-        The rest is the residual variance, pi²/3 under the logit, or log(1 + 1/mean + 1/size) for counts
-        (Nakagawa, Johnson and Schielzeth, 2017). A slope's variance is averaged over the rows.
+        The rest is the residual variance, pi²/3 under the logit, 1 under the probit, or log(1 + 1/mean + 1/size)
+        for counts (Nakagawa, Johnson and Schielzeth, 2017). A slope's variance is averaged over the rows.
         """
         between = sum((term.covariance * term.moments).sum() for term in self.estimate.components)
-        within = self.sigma**2 if self.family == "gaussian" else np.pi**2 / 3
+        within = np.pi**2 / 3 if self.link == "logit" else self.estimate.sigma**2
         if self.family in _COUNTS:
             mean = Sample(self.model, self.used).values(self.model.response).mean()
             within = np.log1p(1 / mean + 1 / self.size)

@@ -9,6 +9,7 @@ from panelproof.estimators.common.in_python.problem import outcome_and_weights
 from panelproof.estimators.common.prediction import Request, Rows, linear_predictor, read_request
 from panelproof.estimators.common.records import has_one_intercept
 from panelproof.estimators.mixed.in_python.conditioning import Evidence
+from panelproof.estimators.mixed.in_python.likelihood import with_link
 from panelproof.results.families import family_named
 
 if TYPE_CHECKING:
@@ -54,4 +55,7 @@ def over_posteriors(fit: "GlmmFit", rows: Rows, past: Rows | None, scale: str) -
 
 
 def _evidence(fit: "GlmmFit", rows: Rows, fixed: np.ndarray) -> Evidence:
-    return Evidence(fit.family, fit.estimate, *outcome_and_weights(rows.sample), fixed)
+    (outcome, weights), family = outcome_and_weights(rows.sample), with_link(fit.family, fit.link)
+    return Evidence(
+        family, fit.estimate, outcome, weights / fit._mean_weight if family.is_normal else weights, fixed
+    )

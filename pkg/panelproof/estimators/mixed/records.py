@@ -8,7 +8,12 @@ from scipy import special
 from panelproof.estimators.common.records import Design
 from panelproof.formula.model import BoundModel, ColumnKey
 
-MIXED_LINKS = {"gaussian": "identity", "binomial": "logit", "poisson": "log", "negative_binomial": "log"}
+MIXED_LINKS = {
+    "gaussian": ("identity",),
+    "binomial": ("logit", "probit"),
+    "poisson": ("log",),
+    "negative_binomial": ("log",),
+}
 MAX_QUADRATURE_POINTS = 100
 # A standard deviation below this, on standardised columns and relative to the residual one, counts as zero.
 SINGULAR_BELOW = 1e-4
@@ -31,6 +36,7 @@ class MixedRequest(NamedTuple):
     nagq: int | None  # None: as many points as it takes
     vcov: str = "model"  # "auto" leaves it to the data
     df: str = "z"
+    link: str | None = None  # None: the family's usual one
 
 
 class Component(NamedTuple):
@@ -73,7 +79,7 @@ class MixedEstimate(NamedTuple):
     coef: np.ndarray
     vcov: np.ndarray
     components: list[Component]
-    sigma: float  # the residual standard deviation; 1 outside the Gaussian family
+    sigma: float  # the residual standard deviation, at the mean weight; 1 outside the Gaussian family
     size: float  # of the negative binomial; infinite in other families
     loglik: float
     pearson: float  # the sum of squared Pearson residuals

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from panelproof.errors import UnsupportedError
 from panelproof.report.r_script import shared
 from panelproof.report.r_script.spelling import plus, right_side
 from panelproof.report.r_script.variables import Variables
@@ -12,6 +13,10 @@ from panelproof.results.script import Script
 
 
 def script(fit: Any) -> Script:
+    if fit.inference.df == "kenward-roger" and fit.model.weights is not None:
+        raise UnsupportedError(
+            "pbkrtest ignores lmer's weights, so this fit has no plain R script. Use df='satterthwaite'."
+        )
     v, gaussian, intercept = Variables(fit.model, fit.used), fit.family == "gaussian", () in fit.keys
     # lme4 finds the optimum without derivatives, and glmer's errors by differences.
     tolerance = 1e-4 if gaussian else 2e-3
@@ -60,8 +65,8 @@ def _blocks(fit: Any, v: Variables) -> list[shared.Facts]:
                 "basis": basis,
                 "transform": f"to_{basis}",
                 "term": f"(0 + {basis} | {group})" if basis else f"({design} | {group})",
-                "relative": component.covariance / fit.sigma**2,
-                "floors": 0.1 * fit.sigma * np.sqrt(np.diag(np.linalg.inv(moments))),
+                "relative": component.covariance / fit.estimate.sigma**2,
+                "floors": 0.1 * fit.estimate.sigma * np.sqrt(np.diag(np.linalg.inv(moments))),
             }
         )
     return blocks

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import linalg
 
-from panelproof.errors import EstimationError, OptionError, check_choice
+from panelproof.errors import DataError, EstimationError, OptionError, check_choice
 from panelproof.estimators.common.in_python.problem import (
     Problem,
     build_problem,
@@ -18,6 +18,7 @@ from panelproof.estimators.common.records import has_one_intercept
 from panelproof.estimators.mixed.in_python.clustering import cluster, outermost
 from panelproof.estimators.mixed.in_python.gaussian import Profiled
 from panelproof.estimators.mixed.in_python.kenward_roger import kenward_roger
+from panelproof.estimators.mixed.in_python.likelihood import with_link
 from panelproof.estimators.mixed.in_python.optimiser import Objective, Optimum
 from panelproof.estimators.mixed.in_python.peaks import Landscape, Peak
 from panelproof.estimators.mixed.in_python.uncertainty import gaussian_changes, to_reported
@@ -35,18 +36,23 @@ from panelproof.estimators.mixed.records import (
     is_overdispersed,
 )
 from panelproof.formula.model import BoundModel
-from panelproof.results.families import family_named
 
 
 def fit_mixed(model: BoundModel, request: MixedRequest, hint: MixedEstimate | None = None) -> MixedEstimate:
     """The highest maximum. `hint` is one more start."""
-    family = family_named(check_choice("family", request.family, MIXED_LINKS))
-    sample = usable_sample(model, family.name, whole=True)
+    family = with_link(check_choice("family", request.family, MIXED_LINKS), request.link)
+    has_shares = family.has_trials and model.weights is not None
+    sample = usable_sample(model, family.name, whole=not has_shares)
     drop_levels_without_events(sample, family)
     tuned = has_one_intercept(model)
     order = sorting_order(sample.groups(model.random_effects[0].grouping).codes) if tuned else None
     terms = build_terms(sample, order)
     problem = build_problem(sample, family, order)
+    if has_shares:
+        _refuse_fractions(problem)
+    if family.is_normal:
+        # Otherwise the weights' units would set the size of every relative variance.
+        problem = problem._replace(weights=problem.weights / problem.weights.mean())
     refuse_unidentified(terms, problem)
     points = request.nagq or 1
     with np.errstate(all="ignore"):
@@ -69,6 +75,15 @@ def fit_mixed(model: BoundModel, request: MixedRequest, hint: MixedEstimate | No
             is_wanted = request.vcov == "auto" and is_overdispersed(model, family.name, estimate)
             estimate = _with_joint(problem, peaks[0], estimate, information, request.vcov, is_wanted)
     return estimate._replace(nagq=points, quadrature_shift=shifts[0], lower_maxima=lower)
+
+
+def _refuse_fractions(problem: Problem) -> None:
+    successes = problem.outcome * problem.weights
+    if (problem.weights % 1).any() or np.abs(successes - np.rint(successes)).max() > 1e-3:
+        raise DataError(
+            "In the binomial family, weights are trials, so they and the outcome times them must be whole numbers. "
+            "Write rounded shares as cbind(successes, failures), and for other weights use gee."
+        )
 
 
 def _locate(problem: Problem, peak: Peak) -> Maximum:

@@ -9,7 +9,7 @@ from panelproof.estimators.common.in_python.problem import Problem
 from panelproof.estimators.common.in_python.separation import weighted_gram
 from panelproof.estimators.common.in_python.terms import Term, natural_scales, pack, principal_axes, unpack
 from panelproof.estimators.mixed.in_python.factorisation import Coupling, Factor
-from panelproof.estimators.mixed.in_python.likelihood import Likelihood, Rows, row_derivatives
+from panelproof.estimators.mixed.in_python.likelihood import Likelihood, Rows
 from panelproof.estimators.mixed.in_python.optimiser import Objective, not_converged
 
 _HOPELESS = 100.0  # the log-likelihood lost for each row and count
@@ -38,7 +38,7 @@ def find_modes(
     derivatives = np.empty((5, len(fixed)))
 
     def penalised(at: np.ndarray) -> float:
-        return row_derivatives(rows, fixed + matrix @ at, derivatives)[0].sum() - at @ at / 2
+        return rows.derivatives(fixed + matrix @ at, derivatives)[0].sum() - at @ at / 2
 
     # The last modes can be a terrible start, if they belong to a wild trial point.
     if not (value := penalised(modes)) > -_HOPELESS * len(fixed) * (1 + rows.counts.mean()):
@@ -77,12 +77,14 @@ class Laplace(Objective):
         problem, coupling, has_size = self.problem, self._coupling, self.likelihood.has_size
         log_size = params[-1] if has_size else 0.0
         rows, loadings = self.likelihood.rows(log_size), loadings_of(self.terms, params[self.n_fixed :])
-        fixed = problem.basis @ params[: self.n_fixed] + problem.offset - log_size
+        fixed = problem.basis @ params[: self.n_fixed] + problem.offset + self.likelihood.shift(log_size)
         self._last: tuple[Any, ...] = ()
         try:
             modes, value, derivatives, observed = find_modes(coupling, loadings, rows, fixed, self._modes)
             _, scores, curvatures, information, information_derivatives = derivatives
-            expected = Factor(coupling, loadings, information) if has_size else observed
+            expected = (
+                Factor(coupling, loadings, information) if has_size or self.likelihood.is_probit else observed
+            )
         except np.linalg.LinAlgError:
             self._modes = np.zeros_like(self._modes)
             return np.inf, np.full(len(params), np.nan)

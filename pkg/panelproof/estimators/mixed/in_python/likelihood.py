@@ -4,13 +4,14 @@ A negative binomial of size s is a logistic model with y + s trials, once log s 
 As in lme4, the Laplace approximation uses its expected information, and not the observed curvature.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numba import njit
 from scipy import special
 
-from panelproof.results.families import Family
+from panelproof.results.families import Family, family_named
 
 compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
 inlined = njit(
@@ -29,23 +30,58 @@ class Rows(NamedTuple):
     # joins row by row, before any long sum.
     constants: np.ndarray
 
+    def derivatives(self, linear: np.ndarray, out: np.ndarray) -> np.ndarray:
+        """Fill `out`, 5 x rows: the log-likelihood, score, curvature, expected information and its derivative."""
+        return _row_derivatives(self, linear, out)
+
+
+class ProbitRows(Rows):
+    def derivatives(self, linear: np.ndarray, out: np.ndarray) -> np.ndarray:
+        successes, failures = self.counts, self.trials - self.counts
+        below, above = special.log_ndtr(linear), special.log_ndtr(-linear)
+        density = -(linear**2 + np.log(2 * np.pi)) / 2
+        up, down = np.exp(density - below), np.exp(density - above)
+        out[0] = self.constants + successes * below + failures * above
+        out[1] = successes * up - failures * down
+        out[2] = successes * up * (up + linear) + failures * down * (down - linear)
+        out[3] = self.trials * up * down
+        out[4] = out[3] * (down - up - 2 * linear)
+        return out
+
+
+def with_link(family_name: str, link: str | None) -> Family:
+    """The family, with that link as its only one."""
+    family = family_named(family_name)
+    return replace(family, links=(family.link(link),))
+
 
 class Likelihood:
+    """A Poisson row of weight w is, but for a constant, one with w times the count and w times the mean."""
+
     def __init__(self, family: Family, outcome: np.ndarray, trials: np.ndarray) -> None:
-        self.has_size = family.has_size
-        self._counts = np.rint(outcome * trials) if family.has_trials else outcome
+        self.has_size, self.is_probit = family.has_size, family.link().name == "probit"
+        self._counts = np.rint(outcome * trials) if family.has_trials else outcome * trials
+        self._shift = 0.0 if family.has_trials or (trials == 1).all() else np.log(trials)
         self._trials = trials if family.has_trials else np.zeros(len(outcome))
         mean = self._counts.mean()
         self.row_information = mean * (1 - mean / trials.mean()) if family.has_trials else mean
-        self._constants = -special.gammaln(self._counts + 1)
         if family.has_trials:
-            self._constants += special.gammaln(trials + 1) - special.gammaln(trials - self._counts + 1)
+            self._constants = special.gammaln(trials + 1) - special.gammaln(trials - self._counts + 1)
+            self._constants -= special.gammaln(self._counts + 1)
+        else:
+            self._constants = -trials * special.gammaln(outcome + 1) - self._counts * self._shift
         if self.has_size:
             self._values, self._places, self._repeats = np.unique(
                 outcome, return_inverse=True, return_counts=True
             )
 
+    def shift(self, log_size: float) -> np.ndarray | float:
+        """What the predictor of `rows` has beyond the model's."""
+        return self._shift - log_size
+
     def rows(self, log_size: float) -> Rows:
+        if self.is_probit:
+            return ProbitRows(self._counts, self._trials, 0.0, self._constants)
         if not self.has_size:
             return Rows(self._counts, self._trials, 0.0, self._constants)
         size = float(np.exp(log_size))
@@ -85,8 +121,7 @@ def higher_derivatives(trials: float, size: float, odds: float) -> tuple[float, 
 
 
 @compiled
-def row_derivatives(rows: Rows, linear: np.ndarray, out: np.ndarray) -> np.ndarray:
-    """Fill `out`, 5 x rows: the log-likelihood, score, curvature, expected information and that one's derivative."""
+def _row_derivatives(rows: Rows, linear: np.ndarray, out: np.ndarray) -> np.ndarray:
     counts, trials, size, constants = rows
     for row in range(len(linear)):
         odds = np.exp(min(linear[row], LARGEST_EXPONENT))

@@ -14,6 +14,7 @@ from panelproof.estimators.mixed.in_python.gaussian import GaussianIntercept, Ga
 from panelproof.estimators.mixed.in_python.laplace import Laplace
 from panelproof.estimators.mixed.in_python.likelihood import Likelihood
 from panelproof.estimators.mixed.in_python.optimiser import Objective, Optimum, minimise, not_converged
+from panelproof.estimators.mixed.in_python.probit import ProbitIntercept
 from panelproof.estimators.mixed.in_python.quadrature import RandomIntercept
 from panelproof.estimators.mixed.in_python.starts import find_starts
 from panelproof.estimators.mixed.records import POISSON_SIZE, SAME_HEIGHT, MixedEstimate, MixedRequest
@@ -86,7 +87,9 @@ class Landscape:
                 problem, terms, self._request.reml
             )
         likelihood = Likelihood(family, problem.outcome, problem.weights)
-        if one_intercept:
+        if likelihood.is_probit and self._points > 1:
+            return ProbitIntercept(problem, terms, likelihood, self._points)
+        if one_intercept and not likelihood.is_probit:
             return RandomIntercept(problem, terms[0], likelihood, self._points)
         return Laplace(problem, terms, likelihood)
 

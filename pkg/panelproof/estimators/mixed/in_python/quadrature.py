@@ -50,7 +50,7 @@ class RandomIntercept(Objective):
         if not np.array_equal(coef, self._coef):
             linear = self.problem.basis @ coef[:-1]
             linear += self.problem.offset
-            linear -= log_size
+            linear += self.likelihood.shift(log_size)
             rows = self.likelihood.rows(log_size)
             self._coef, self._rows = coef, rows._replace(constants=rows.constants + rows.counts * linear)
             self._odds = np.exp(linear.clip(-LARGEST_EXPONENT, LARGEST_EXPONENT, out=linear), out=linear)
