@@ -1,8 +1,8 @@
 """GEE and mixed models against geepack, statsmodels, GPBoost, glmmTMB and glmer.
 
-    python benchmarks/bench_glm.py [gee] [glmm] [memory] [glmer-10] [glmer]
+    python benchmarks/bench_glm.py [gee] [glmm] [slope] [memory] [glmer-10] [glmer]
 
-The first three run by default. Plain glmer takes minutes on glmm-10, and longer on glmm. glmmTMB needs an R
+The first four run by default. Plain glmer takes minutes on glmm-10, and longer on glmm. glmmTMB needs an R
 that has it, named by PANELPROOF_PEER_RSCRIPT. Our times run from the data frame, and R's peers from R's.
 """
 
@@ -116,6 +116,46 @@ def bench_glmm():
         print(f"glmm, R engine, verified, nagq={nagq!r}: {seconds:.3g} s with {fit.nagq} point(s).")
 
 
+def simulate_slopes(units=5000, visits=8):
+    """A trial with dropout, and a random intercept and slope."""
+    rng = np.random.default_rng(0)
+    unit, time = np.repeat(np.arange(units), visits), np.tile(np.arange(visits), units)
+    frame = pd.DataFrame({"id": unit, "time": time, "arm": unit % 2, "x": rng.normal(size=len(unit))})
+    effects = rng.normal(size=units)[unit] + 0.3 * rng.normal(size=units)[unit] * time
+    frame["y"] = 0.2 * time * frame["arm"] + 0.5 * frame["x"] + effects + rng.normal(size=len(unit))
+    return frame[time < rng.integers(3, visits + 3, units)[unit]], "y ~ time * arm + x + (time | id)"
+
+
+def bench_slope():
+    import mixedlm
+
+    header("Linear mixed model with a random slope, by REML")
+    frame, formula = simulate_slopes()
+    calls = {
+        "z": ("lme4", f"summary(lmer({formula}, data))", 20),
+        "satterthwaite": ("lmerTest", f"summary(lmer({formula}, data))", None),
+        "kenward-roger": ("lmerTest", f"summary(lmer({formula}, data), ddf = 'Kenward-Roger')", 20),
+    }
+    for df, (package, call, target) in calls.items():
+        first, seconds, fit = timed(
+            lambda df=df: pp.glmm(formula, frame, df=df, engine="python", verify=False), 9
+        )
+        prepare = f"library({package}); data <- d"
+        theirs, numbers = peer_r.time_in_r(frame, prepare, call, "coef(result)[, 1:2]", 1)
+        check(fit, *numbers.reshape(2, -1), 1e-2)
+        row(
+            f"slope, df={df}",
+            "pbkrtest" if df == "kenward-roger" else package,
+            theirs,
+            seconds,
+            first,
+            target,
+        )
+        if df == "satterthwaite":
+            theirs = timed(lambda: mixedlm.satterthwaite_df(mixedlm.lmer(formula, frame)), 3)[1]
+            row(f"slope, df={df}", "mixedlm", theirs, seconds, first, at_least=2)
+
+
 def bench_glmer(shape, regressors):
     header(f"Mixed model against plain glmer: {shape}")
     frame, formula = simulate(10_777, 3, regressors)
@@ -156,6 +196,7 @@ def bench_memory():
 PARTS = {
     "gee": bench_gee,
     "glmm": bench_glmm,
+    "slope": bench_slope,
     "memory": bench_memory,
     "glmer-10": lambda: bench_glmer("glmm-10", 10),
     "glmer": lambda: bench_glmer("glmm", 40),
@@ -163,7 +204,7 @@ PARTS = {
 
 if __name__ == "__main__":
     warnings.simplefilter("error", pp.PanelproofWarning)
-    chosen = sys.argv[1:] or ["gee", "glmm", "memory"]
+    chosen = sys.argv[1:] or ["gee", "glmm", "slope", "memory"]
     if unknown := set(chosen) - set(PARTS):
         sys.exit(f"Unknown part {unknown.pop()!r}. Choose from {', '.join(PARTS)}.")
     for part in chosen:

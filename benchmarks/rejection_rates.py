@@ -64,6 +64,26 @@ def linear(estimator, name, **options):
     return Design(estimator, name, partial(fixed_effects, estimator=estimator, **options))
 
 
+def random_intercept(rng, family, groups, rows, between, size=np.inf):
+    """Independent rows about an intercept whose standard deviation is 0.7. `size` overdisperses the counts."""
+    group = np.repeat(np.arange(groups), rows)
+    x, effects = group % 2 if between else rng.normal(size=len(group)), 0.7 * rng.normal(size=groups)[group]
+    if family == "gaussian":
+        y = rng.normal(effects)
+    elif family == "binomial":
+        y = rng.binomial(1, 1 / (1 + np.exp(-effects)))
+    else:
+        y = rng.poisson(np.exp(1 + effects) * (rng.gamma(size, 1 / size, len(group)) if size < np.inf else 1))
+    fit = partial(
+        pp.glmm, "y ~ x + (1 | id)", pd.DataFrame({"id": group, "x": x, "y": y}), family=family, **QUICK
+    )
+    return fit(), fit(vcov="model", df="z")
+
+
+def mixed(name, *design, **options):
+    return Design("glmm", name, lambda rng: random_intercept(rng, *design, **options))
+
+
 DESIGNS = [
     *(linear("feols", f"{count} equal clusters", clusters=count) for count in (6, 12, 25, 50)),
     *(
@@ -76,6 +96,13 @@ DESIGNS = [
     *(linear("fepois", f"{count} equal clusters", clusters=count) for count in (6, 50)),
     *(linear("fepois", f"{count} unequal clusters", clusters=count, unequal=True) for count in (6, 25, 50)),
     linear("fepois", "3 treated units of 40", clusters=40, treated=3),
+    *(mixed(f"Gaussian, x between {count} groups", "gaussian", count, 10, between=True) for count in (6, 8)),
+    mixed("Binomial, x between 6 groups", "binomial", 6, 20, between=True),
+    mixed("Poisson, x between 6 groups", "poisson", 6, 10, between=True),
+    *(
+        mixed(f"Overdispersed Poisson, x within {count} groups", "poisson", count, 8, between=False, size=1)
+        for count in (8, 40)
+    ),
 ]
 
 

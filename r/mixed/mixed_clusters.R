@@ -30,22 +30,29 @@ cluster_logliks <- function(inner, clusters, points, size = Inf) {
   highest + log(drop(exp(at_nodes - highest) %*% rule[, "w"]))
 }
 
-# Enlarges the `fixed` columns of the clusters' scores, which are those of X, for each cluster's leverage in the linear
-# mixed model that approximates the fit. `transform` takes X's coefficients to the reported ones.
-correct_for_leverage <- function(scores, fixed, X, transform, inner, clusters) {
+# Rows whose cross-product is the information about X's coefficients in the linear mixed model that approximates the
+# fit, and the cluster of each.
+working_rows <- function(X, inner, clusters) {
   roots <- inner$resp$sqrtWrkWt()
   loadings <- inner$pp$Lambdat %*% inner$pp$Zt %*% Matrix::Diagonal(x = roots)
   factor <- Matrix::Cholesky(Matrix::tcrossprod(loadings), Imult = 1)
   shifts <- as.matrix(Matrix::solve(factor, loadings %*% (X * roots)))
   rows <- rbind(X * roots - as.matrix(Matrix::crossprod(loadings, shifts)), shifts)
-  owners <- c(clusters, effect_owners(inner, clusters))
+  list(rows = rows, owners = c(clusters, effect_owners(inner, clusters)))
+}
+
+# Enlarges the `fixed` columns of the clusters' scores for each cluster's leverage in the `working` rows. `transform`
+# takes their coefficients to the reported ones.
+correct_for_leverage <- function(scores, fixed, working, transform) {
+  rows <- working$rows
+  owners <- working$owners
   root <- chol(crossprod(rows))
-  whiten <- backsolve(root, diag(ncol(X)))
+  whiten <- backsolve(root, diag(ncol(rows)))
   rows <- rows %*% whiten
   whitened <- scores[, fixed, drop = FALSE] %*% whiten
   to_coef <- transform %*% whiten
   to_coef <- to_coef / sqrt(rowSums(to_coef^2))
-  alone <- logical(ncol(X))
+  alone <- logical(ncol(rows))
   members <- split(seq_along(owners), owners)
   for (cluster in seq_along(members)) {
     axes <- svd(rows[members[[cluster]], , drop = FALSE], nu = 0)

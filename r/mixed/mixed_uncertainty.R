@@ -101,9 +101,8 @@ with_joint <- function(estimate, problem, terms, request, found, limits) {
   found$criterion$evaluate(found$point)
   fixed <- seq_len(nrow(on_basis))
   directions <- on_basis[, fixed, drop = FALSE]
-  corrected <- correct_for_leverage(
-    scores, fixed, problem$basis %*% directions, problem$transform %*% directions, inner, clusters
-  )
+  working <- working_rows(problem$basis %*% directions, inner, clusters)
+  corrected <- correct_for_leverage(scores, fixed, working, problem$transform %*% directions)
   estimate$clustered <- list(
     joint = score_sandwich(corrected$scores, derivatives %*% found$inverse),
     effective = corrected$effective, alone = corrected$alone

@@ -93,6 +93,6 @@ clustered_sandwich <- function(fit, deviance, clusters, transform, size = Inf) {
   steps <- diag(1e-4, length(optimum))
   scores <- apply(steps, 2, function(step) (logliks(optimum + step) - logliks(optimum - step)) / 2e-4)
   logliks(optimum)
-  corrected <- correct_for_leverage(scores, fixed, lme4::getME(fit, "X"), transform, inner, clusters)
+  corrected <- correct_for_leverage(scores, fixed, working_rows(lme4::getME(fit, "X"), inner, clusters), transform)
   list(covariance = crossprod(corrected$scores %*% bread[, fixed, drop = FALSE]), effective = corrected$effective)
 }

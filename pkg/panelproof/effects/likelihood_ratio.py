@@ -88,8 +88,8 @@ def lr_test(smaller: Any, larger: Any) -> LikelihoodRatio:
     on_boundary = _count_added_variances(smaller, larger, *samples)
     if larger.inference.vcov != "model":
         raise EstimationError(
-            "The larger model's errors are not model-based, and a likelihood-ratio test fails where the outcome "
-            "is overdispersed. Use its wald or anova, or family='negative_binomial'."
+            "The larger model's errors are not model-based, and a likelihood-ratio test needs the model's "
+            "variance to be right. Use its wald or anova, or a negative binomial with random effects."
         )
     smaller, larger = _on_one_likelihood(smaller, larger)
     rows = [_parameters_and_loglik(fit) for fit in (smaller, larger)]
@@ -184,7 +184,7 @@ def _on_one_likelihood(smaller: RegressionFit, larger: GlmmFit) -> tuple[Regress
     if not isinstance(smaller, GlmmFit):
         return smaller, refit(larger, False, larger.nagq)
     columns = [fill_columns(Sample(fit.model, fit.used), fit.keys) for fit in (smaller, larger)]
-    reml = smaller.reml and larger.reml and np.array_equal(*columns)
+    reml = smaller.reml and larger.reml and np.array_equal(columns[0], columns[1])
     # Only a single intercept allows more than one point, and the smaller model has no more effects.
     nagq = max(smaller.nagq, larger.nagq) if larger.random_keys == [[()]] else 1
     return refit(smaller, reml, nagq), refit(larger, reml, nagq)

@@ -12,6 +12,7 @@ from panelproof.estimators.mixed.in_python import factorisation, peaks
 from panelproof.estimators.mixed.records import MixedRequest
 from support import load_case
 from support.direct_r import rscript, run_r
+from support.glm_panels import simulate
 from support.rival_maxima import LME4_ERROR, draw_trial, lme4_logliks
 
 pytestmark = pytest.mark.filterwarnings("ignore:The (likelihood has|fit is singular|counts are not)")
@@ -87,3 +88,15 @@ def test_too_many_crossed_effects_are_refused_without_waiting_for_lme4(verify):
     frame = pd.DataFrame(rng.integers(groups, size=(25 * groups, 2)), columns=["a", "b"])
     with pytest.raises(LimitError, match="crossed random effects"):
         pp.glmm("y ~ 1 + (1 | a) + (1 | b)", frame.assign(y=rng.normal(size=len(frame))), verify=verify)
+
+
+@pytest.mark.parametrize("random", ["(x | id)", "(x || id)", "(I(year + 2000) | id)", "(x + z | id)"])
+def test_pooling_the_groups_finds_what_the_general_likelihood_does(monkeypatch, random):
+    frame = simulate(3, units=120, waves=4, slope_sd=0.5).sort_values("year")
+    pooled = pp.glmm(f"gaussian ~ x + {random}", frame, **IN_PYTHON)
+    monkeypatch.setattr(peaks, "GaussianGrouped", peaks.GaussianSparse)
+    general = pp.glmm(pooled.formula, frame, **IN_PYTHON)
+    np.testing.assert_allclose(pooled.maxima.index, general.maxima.index, rtol=1e-9)
+    np.testing.assert_allclose(
+        [*pooled.df, *pooled.fitted], [*general.df, *general.fitted], rtol=1e-4, atol=1e-5
+    )

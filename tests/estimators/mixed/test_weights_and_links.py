@@ -106,3 +106,21 @@ def test_a_poisson_weight_of_two_is_a_row_twice():
 def test_refusals(outcome, options, error, words):
     with pytest.raises(error, match=words):
         pp.glmm(f"{outcome} ~ x + (1 | id)", FRAME, **{"family": "binomial"} | options)
+
+
+def test_a_negative_binomial_with_no_random_effect_is_glm_nb(tmp_path):
+    formula = "negative_binomial ~ x + z + offset(log(exposure))"
+    code = f"""m <- MASS::glm.nb({formula}, frame, control = glm.control(1e-12, 100))
+    emit("all", c(coef(m), sqrt(diag(vcov(m))), m$theta, logLik(m), AIC(m), fitted(m)))"""
+    plain, clustered = (
+        pp.glmm(formula, data, family="nb") for data in (FRAME, pp.Panel(FRAME, "id", "year"))
+    )
+    found = [*plain.coef, *plain.se, plain.size, plain.loglik, plain.aic, *plain.fitted]
+    assert_allclose(found, run_r(code, frame=FRAME)["all"], rtol=1e-5)
+    assert plain.verification.ok and clustered.verification.ok and clustered.n_clusters == 30
+    assert "clustered by id" in clustered.summary() and "mixed" not in plain.methods()
+    assert "Negative binomial regression" in str(pp.table([plain, clustered]))
+    assert "Reproduced on" in rscript(clustered.to_r_script(tmp_path))
+    assert pp.lr_test(pp.fepois(formula, FRAME, **IN_PYTHON), plain).on_boundary == 1
+    with pytest.warns(pp.PanelproofWarning, match="not overdispersed"):
+        assert pp.glmm("binomial ~ x", FRAME, family="nb").verification.ok

@@ -189,7 +189,10 @@ def _read_past(fit: "RegressionFit", fitted: Sample, history: pd.DataFrame) -> R
     """The rows of a history that say something about a new group."""
     model = fit.model
     past = _read(
-        fit, fitted, history, outcomes=tuple(v for v in (model.response, model.failures) if v is not None)
+        fit,
+        fitted,
+        history,
+        outcomes=tuple(v for v in (model.response, model.failures, model.weights) if v is not None),
     )
     labelled = np.all([spelt_groups(model, by, history).notna() for by in past.groups], axis=0)
     past = past.take(labelled[past.usable])

@@ -4,6 +4,8 @@ import numbers
 from functools import partial
 from typing import Any
 
+from panelproof.data.panel import Panel
+from panelproof.engines.python.sample import Sample
 from panelproof.errors import FormulaError, OptionError, check_choice
 from panelproof.estimators.common.binary_outcome import with_binary_outcome
 from panelproof.estimators.common.checking import check_engine
@@ -53,7 +55,7 @@ def glmm(
 
     Args:
         formula: "visits ~ age + (1 | id)". Also (1 + year | id), (year || id), (1 | region/id) and several
-            terms; offset(); and cbind(successes, failures) on the left.
+            terms; offset(); and cbind(successes, failures) on the left. The negative binomial needs no random effect.
         data: A `Panel`, or a pandas, Polars or Arrow frame.
         family: "gaussian", "binomial", "poisson" or "negative_binomial".
         link: For the binomial family, "logit", the default, or "probit". Counts have the log link.
@@ -72,12 +74,12 @@ def glmm(
         verify: Whether the other engine checks it.
     """
     engine, spec = check_engine(engine, verify), parse_mixed_formula(formula)
-    if not spec.random_effects:
+    check_parts(spec, "glmm")
+    family = choose_family(family, list(MIXED_LINKS), spec)
+    if not spec.random_effects and family != "negative_binomial":
         raise FormulaError(
             "glmm needs a random effect in brackets, as in 'y ~ x + (1 | id)'. Without one, use gee."
         )
-    check_parts(spec, "glmm")
-    family = choose_family(family, list(MIXED_LINKS), spec)
     if reml not in (None, True, False) or (reml and family != "gaussian"):
         raise OptionError(
             f"reml={reml!r} is not allowed. It is True or False, and REML needs family='gaussian'."
@@ -90,11 +92,19 @@ def glmm(
         raise OptionError(
             "The negative binomial takes no weights. For exposures use offset=, or else family='poisson'."
         )
-    model = bind(spec, data, weights=weights, offset=offset, subset=subset)
+    # With no random effect, only clustering allows for a unit's repeated rows.
+    unit = data.unit if isinstance(data, Panel) and not spec.random_effects else None
+    model = bind(spec, data, cluster=unit, weights=weights, offset=offset, subset=subset)
     reml = family == "gaussian" and (reml is None or bool(reml))
     request = MixedRequest(
         family, reml, _points(nagq, family, model), *check_inference(family, reml, vcov, df), link
     )
+    if unit and vcov is None:
+        request = request._replace(vcov="cluster")
+    if request.vcov == "cluster" and not (unit or spec.random_effects):
+        raise OptionError(
+            "With no random effect, vcov='cluster' needs a Panel, whose units are the clusters."
+        )
     return partial(_fit, model, request, engine, verify, isinstance(formula, SelectedFormula), df is not None)
 
 
@@ -119,16 +129,17 @@ def _fit(
     family, link = request.family, family_named(request.family).link(request.link).name
     with showing_time("Fitting the mixed model"):
         checked = run_mixed(model, request, engine, verify)
-    is_linear, estimate = family == "gaussian", checked.answer
+    estimate, kind = checked.answer, "mixed model" if model.random_effects else "regression"
+    is_linear = family == "gaussian"
     inference = choose_inference(model, request, estimate, is_df_named)
     joint, p = joint_covariance(estimate, inference), len(estimate.coef)
     assert joint is not None
     reported = checked._replace(answer=estimate._replace(vcov=joint[:p, :p]))
     fit = GlmmFit(
         estimator="glmm",
-        title="Linear mixed model" if is_linear else f"{family_named(family).title} mixed model, {link} link",
+        title="Linear mixed model" if is_linear else f"{family_named(family).title} {kind}, {link} link",
         **common_fields(
-            model, reported, engine, _credit(request), coefficient_df(model, estimate, inference)
+            model, reported, engine, _credit(model, request), coefficient_df(model, estimate, inference)
         ),
         covariance=_describe_covariance(model, estimate, inference),
         inference=inference,
@@ -147,11 +158,14 @@ def _fit(
 
 def _describe_covariance(model: BoundModel, estimate: MixedEstimate, inference: Inference) -> str:
     if inference.vcov == "cluster":
-        terms = zip(estimate.components, model.random_effects, strict=True)
-        count, label = min((len(term.modes), block.grouping.label) for term, block in terms)
+        sample = Sample(model, estimate.design.used)
+        groupings = [*model.clusters, *(block.grouping for block in model.random_effects)]
+        count, label = min((sample.groups(grouping).n, grouping.label) for grouping in groupings)
         return f"clustered by {label} ({count:,} clusters), with a correction for leverage"
     if inference.vcov == "scaled":
         return f"model-based, with variances scaled by the dispersion ({estimate.dispersion:.3g})"
+    if not model.random_effects:
+        return "model-based, from the expected information"
     if inference.df == "kenward-roger":
         return "model-based, with the adjustment of Kenward and Roger"
     return "model-based, " + (
@@ -159,7 +173,9 @@ def _describe_covariance(model: BoundModel, estimate: MixedEstimate, inference: 
     )
 
 
-def _credit(request: MixedRequest) -> str:
+def _credit(model: BoundModel, request: MixedRequest) -> str:
+    if not model.random_effects:
+        return "MASS::glm.nb, with panelproof's own standard errors in R"
     if request.df == "kenward-roger":
         return "lme4's likelihood and pbkrtest's covariance, with panelproof's own optimiser in R"
     own = "optimiser and " + ("degrees of freedom" if request.family == "gaussian" else "standard errors")

@@ -76,14 +76,14 @@ def cautions(fit: "GlmmFit") -> Iterator[Caution]:
         yield Caution(
             "The Laplace approximation is biased where a binary outcome has few rows in each group."
         )
-    if fit.n_clusters < _FEW_GROUPS:
+    if any(count < _FEW_GROUPS for count in fit.n_groups.values()):
         yield from few_clusters(fit, _rests_on_few_groups(fit) & _ignores_few_groups(fit))
     yield from lagged_outcome(fit)
 
 
 def _ignores_few_groups(fit: "GlmmFit") -> np.ndarray:
     """Whether each coefficient's degrees of freedom are more than the groups, without allowing for them."""
-    return (fit.df.to_numpy() > fit.n_clusters) & (fit.inference.df not in _CITED)
+    return (fit.df.to_numpy() > min(fit.n_groups.values())) & (fit.inference.df not in _CITED)
 
 
 def _rests_on_few_groups(fit: "GlmmFit") -> np.ndarray:

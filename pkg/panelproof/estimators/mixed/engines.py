@@ -10,6 +10,7 @@ from panelproof.estimators.common.checking import Checked, Once, run_checked
 from panelproof.estimators.mixed import in_r as in_r
 from panelproof.estimators.mixed.checks import compare_mixed, have_same_layout
 from panelproof.estimators.mixed.in_python.fitting import fit_mixed
+from panelproof.estimators.mixed.in_python.pooled import fit_pooled
 from panelproof.estimators.mixed.records import SAME_HEIGHT, Maximum, MixedEstimate, MixedRequest
 from panelproof.formula.model import BoundModel
 
@@ -18,6 +19,14 @@ _POINTS_FOR_R_ALONE = 25
 
 
 def run_mixed(model: BoundModel, request: MixedRequest, engine: str, verify: bool) -> Checked[MixedEstimate]:
+    if not model.random_effects:
+        return run_checked(
+            engine,
+            verify,
+            in_r=partial(in_r.fit_pooled, model, request),
+            in_python=partial(fit_pooled, model, request),
+            compare=partial(compare_mixed, model),
+        )
     search = _Search(model, request)
     if engine == "r" or (verify and search.python.answer_if_any()):
         search.reconcile()

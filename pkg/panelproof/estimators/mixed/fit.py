@@ -90,13 +90,17 @@ class GlmmFit(MultilevelFit):
         return {label: len(term.modes) for label, term in self._terms()}
 
     @property
-    def n_clusters(self) -> int:
+    def n_clusters(self) -> int | None:
         """The number of groups or, of several groupings, the smallest."""
-        return min(self.n_groups.values())
+        return min([*self.n_groups.values(), *self.cluster_counts], default=None)
+
+    @property
+    def cluster_counts(self) -> tuple[int, ...]:
+        return tuple(Sample(self.model, self.used).groups(grouping).n for grouping in self.model.clusters)
 
     @property
     def short_name(self) -> str:
-        return "GLMM"
+        return "GLMM" if self.n_groups else ""
 
     @property
     def interval_kind(self) -> str:
@@ -150,7 +154,8 @@ class GlmmFit(MultilevelFit):
 
     def statistics(self) -> dict[str, float]:
         name = "REML log-likelihood" if self.reml else "log-likelihood"
-        return {name: self.loglik, "AIC": self.aic, "BIC": self.bic, "ICC": self.icc}
+        found = {name: self.loglik, "AIC": self.aic, "BIC": self.bic}
+        return found | {"ICC": self.icc} if self.n_groups else found
 
     def variance_components(self) -> pd.DataFrame:
         """As lme4's VarCorr: `group, term, other, covariance, sd_or_correlation`, where `other` marks a pair."""
@@ -174,6 +179,8 @@ class GlmmFit(MultilevelFit):
         Args:
             level: The intervals' probability.
         """
+        if not self.n_groups:
+            raise UnsupportedError("The model has no random effects.")
         sample, parts, z = Sample(self.model, self.used), [], critical_value(level, np.inf)
         for block, term in zip(self.model.random_effects, self.estimate.components, strict=True):
             labels = group_labels(sample, block.grouping).array
@@ -231,6 +238,8 @@ class GlmmFit(MultilevelFit):
 
     def describe_tests(self) -> str:
         method = DF_NAMES[self.inference.df]
+        if method and not self.n_groups:
+            method = "residual"
         if method and self.inference.vcov == "cluster":
             method += ", or the effective clusters less one"
         return super().describe_tests() + (f" ({method})" if method else "")
@@ -285,6 +294,8 @@ class GlmmFit(MultilevelFit):
                 and needs no group column.
         """
         effects = check_choice("effects", effects, ("mode", "mean", "population"))
+        if not self.n_groups:
+            return super().predict(new, scale)
         average = partial(over_posteriors if effects == "mean" else at_modes, self)
         return predict(self, Request(new, history, effects == "population"), scale, average)
 
@@ -295,6 +306,8 @@ class GlmmFit(MultilevelFit):
     def _method(self) -> str:
         if self.family == "gaussian":
             return "REML" if self.reml else "maximum likelihood"
+        if not self.n_groups:
+            return "maximum likelihood"
         if self.nagq == 1:
             return "maximum likelihood, Laplace approximation"
         added = (
@@ -336,10 +349,11 @@ class GlmmFit(MultilevelFit):
         yield from describe.cautions(self)
 
     def _method_name(self) -> str:
-        return self._in_family("a mixed model")
+        return self._in_family("a mixed model" if self.n_groups else "maximum likelihood")
 
     def _inference_sentences(self) -> Iterator[str]:
-        yield from describe.fitting_sentences(self)
+        if self.n_groups:
+            yield from describe.fitting_sentences(self)
         yield from super()._inference_sentences()
 
     def _script(self) -> Script:

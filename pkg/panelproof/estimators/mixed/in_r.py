@@ -1,5 +1,7 @@
 """Mixed models in the R engine."""
 
+from typing import Any
+
 import numpy as np
 
 from panelproof.engines.r.models import call_on, column_keys
@@ -38,9 +40,17 @@ def fit_mixed(model: BoundModel, request: MixedRequest, start: MixedEstimate | N
         "size": float(start.size),
     }
     reply = call_on(model, "fit_mixed", request=request._asdict(), start=begin, limits=_LIMITS)
+    return _read(model, reply)._replace(unaided_loglik=None if start else reply["unaided_loglik"].item())
+
+
+def fit_pooled(model: BoundModel, request: MixedRequest) -> MixedEstimate:
+    return _read(model, call_on(model, "fit_pooled_counts", request=request._asdict(), limits=_LIMITS))
+
+
+def _read(model: BoundModel, reply: dict[str, Any]) -> MixedEstimate:
     components = [
         Component(**term | {"keys": column_keys(term["keys"]), "singular": term["singular"].item()})
-        for term in reply["components"]
+        for term in reply.get("components", ())
     ]
     sensitivity, clustered = reply.get("sensitivity"), reply.get("clustered")
     return MixedEstimate(
@@ -49,7 +59,6 @@ def fit_mixed(model: BoundModel, request: MixedRequest, start: MixedEstimate | N
         vcov=reply["vcov"],
         components=components,
         **scalars(reply, "sigma size loglik pearson pearson_df nagq iterations last_step"),
-        unaided_loglik=None if start else reply["unaided_loglik"].item(),
         joint=reply["joint"],
         sensitivity=sensitivity and Sensitivity(sensitivity["covariance"], np.array(sensitivity["changes"])),
         clustered=clustered and Clustered(**clustered),

@@ -59,7 +59,7 @@ def choose_inference(
             )
             if request.family == "poisson":
                 reasons[-1] += ", and family='negative_binomial' may be more precise"
-    if not is_df_named:
+    if not is_df_named and model.random_effects:
         reasons.append("z tests (df='z') take the variances as known, and reject too often with few groups")
     return Inference(vcov, request.df, "; ".join(reasons))
 

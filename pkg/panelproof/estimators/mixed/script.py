@@ -33,18 +33,18 @@ def script(fit: Any) -> Script:
         "formula": f"{outcome} ~ {plus(terms + [block['term'] for block in blocks])}",
         "awkward": awkward,
         "gaussian": gaussian,
-        "outermost": min(blocks, key=lambda block: block["count"])["group"],
         "two_starts": any(len(component.keys) > 1 for component in components) or len(fit.maxima) > 1,
         "has_size": fit.family == "negative_binomial" and np.isfinite(fit.size),
+    }
+    helpers = ("basis", "mixed", "../mixed/mixed_clusters")
+    if not blocks:
+        return Script(Path(__file__).with_name("pooled.R.jinja"), facts, v.frame(), helpers)
+    facts |= {
+        "outermost": min(blocks, key=lambda block: block["count"])["group"],
         "sds": np.sqrt(np.concatenate([np.diag(component.covariance) for component in components])),
         "floors": np.concatenate([block["floors"] for block in blocks]),
     }
-    return Script(
-        Path(__file__).with_name("mixed.R.jinja"),
-        facts,
-        v.frame(),
-        ("basis", "mixed", "../mixed/mixed_clusters"),
-    )
+    return Script(Path(__file__).with_name("mixed.R.jinja"), facts, v.frame(), helpers)
 
 
 def _blocks(fit: Any, v: Variables) -> list[shared.Facts]:

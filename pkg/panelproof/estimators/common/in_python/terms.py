@@ -5,6 +5,7 @@ signs included, so a variance of zero is an ordinary stationary point and needs 
 """
 
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -75,15 +76,20 @@ def count_entries(terms: Sequence[Term]) -> int:
     return sum(term.width * (term.width + 1) // 2 for term in terms)
 
 
+@cache
+def _lower(width: int) -> np.ndarray:
+    return np.tri(width, dtype=bool)
+
+
 def pack(factors: Sequence[np.ndarray]) -> np.ndarray:
-    return np.concatenate([factor[np.tri(len(factor), dtype=bool)] for factor in factors])
+    return np.concatenate([factor[_lower(len(factor))] for factor in factors])
 
 
 def unpack(terms: Sequence[Term], theta: np.ndarray) -> list[np.ndarray]:
     factors, start = [], 0
     for term in terms:
         factor, count = np.zeros((term.width, term.width)), term.width * (term.width + 1) // 2
-        factor[np.tri(term.width, dtype=bool)] = theta[start : start + count]
+        factor[_lower(term.width)] = theta[start : start + count]
         factors.append(factor)
         start += count
     return factors

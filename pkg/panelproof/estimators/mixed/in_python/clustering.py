@@ -46,9 +46,17 @@ def cluster(
     scores[:, :p] = group_sums(problem.basis, clusters.codes, clusters.n, by_row)
 
     rows, owners = _working_rows(problem, objective.terms, params[p:], information, clusters.codes)
+    return corrected_sandwich(scores, bread, rows, owners, problem.transform)
+
+
+def corrected_sandwich(
+    scores: np.ndarray, bread: np.ndarray, rows: np.ndarray, owners: np.ndarray, transform: np.ndarray
+) -> Clustered:
+    """The cross-product of `rows` is the information about the coefficients, and `owners` has each one's cluster."""
+    p = rows.shape[1]
     root = np.linalg.cholesky(rows.T @ rows)
     whiten = np.linalg.inv(root).T
-    rows, whitened, to_coef = rows @ whiten, scores[:, :p] @ whiten, problem.transform @ whiten
+    rows, whitened, to_coef = rows @ whiten, scores[:, :p] @ whiten, transform @ whiten
     to_coef /= np.linalg.norm(to_coef, axis=1, keepdims=True)
     order, sizes, alone = np.argsort(owners, kind="stable"), np.bincount(owners), np.zeros(p, dtype=bool)
     starts = group_starts(sizes)
@@ -61,8 +69,8 @@ def cluster(
         whitened[chosen] += np.einsum(
             "ga,gaj->gj", gains * np.einsum("gaj,gj->ga", axes, whitened[chosen]), axes
         )
-    scores[:, :p] = whitened @ root.T
-    shares = group_sums(np.square(rows @ to_coef.T), owners, clusters.n)
+    scores = np.column_stack([whitened @ root.T, scores[:, p:]])
+    shares = group_sums(np.square(rows @ to_coef.T), owners, len(scores))
     influence = scores @ bread.T
     return Clustered(influence.T @ influence, 1 / np.square(shares).sum(axis=0), alone)
 

@@ -41,9 +41,8 @@ class Profiled(Objective):
         root, failed = linalg.lapack.dpotrf(moments)
         if failed:
             return np.inf, np.full(moments.shape, np.nan)
-        inverse = linalg.lapack.dpotri(root[:-1, :-1])[0]
-        inverse = np.triu(inverse) + np.triu(inverse, 1).T
-        shift, squares = linalg.solve_triangular(root[:-1, :-1], root[:-1, -1]), root[-1, -1] ** 2
+        whiten = linalg.lapack.dtrtri(root[:-1, :-1])[0]
+        inverse, shift, squares = whiten @ whiten.T, whiten @ root[:-1, -1], root[-1, -1] ** 2
         self.sigma = float(np.sqrt(squares / self.residual_df))
         self.coef, self.covariance = self._pooled + shift, inverse * self.sigma**2
         self._contrast = np.append(-shift, 1)

@@ -11,6 +11,7 @@ from panelproof.errors import EstimationError
 from panelproof.estimators.common.in_python.problem import Problem
 from panelproof.estimators.common.in_python.terms import Term, count_entries, pack, unpack
 from panelproof.estimators.mixed.in_python.gaussian import GaussianIntercept, GaussianSparse
+from panelproof.estimators.mixed.in_python.grouped import GaussianGrouped
 from panelproof.estimators.mixed.in_python.laplace import Laplace
 from panelproof.estimators.mixed.in_python.likelihood import Likelihood
 from panelproof.estimators.mixed.in_python.optimiser import Objective, Optimum, minimise, not_converged
@@ -83,9 +84,11 @@ class Landscape:
         problem, terms = self._problem, self._terms
         one_intercept = len(terms) == 1 and terms[0].keys == [()]
         if family.is_normal:
-            return (GaussianIntercept if one_intercept else GaussianSparse)(
-                problem, terms, self._request.reml
-            )
+            if one_intercept:
+                return GaussianIntercept(problem, terms, self._request.reml)
+            if all(np.array_equal(term.codes, terms[0].codes) for term in terms[1:]):
+                return GaussianGrouped(problem, terms, self._request.reml)
+            return GaussianSparse(problem, terms, self._request.reml)
         likelihood = Likelihood(family, problem.outcome, problem.weights)
         if likelihood.is_probit and self._points > 1:
             return ProbitIntercept(problem, terms, likelihood, self._points)
