@@ -119,7 +119,7 @@ def test_a_negative_binomial_with_no_random_effect_is_glm_nb(tmp_path):
     assert_allclose(found, run_r(code, frame=FRAME)["all"], rtol=1e-5)
     assert plain.verification.ok and clustered.verification.ok and clustered.n_clusters == 30
     assert "clustered by id" in clustered.summary() and "mixed" not in plain.methods()
-    assert "Negative binomial regression" in str(pp.table([plain, clustered]))
+    assert "clustered by id" in str(pp.table([plain, clustered]))
     assert "Reproduced on" in rscript(clustered.to_r_script(tmp_path))
     assert pp.lr_test(pp.fepois(formula, FRAME, **IN_PYTHON), plain).on_boundary == 1
     with pytest.warns(pp.PanelproofWarning, match="not overdispersed"):
