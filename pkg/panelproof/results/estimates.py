@@ -227,6 +227,11 @@ class Estimates(Summarised, Described):
         return []
 
     @property
+    def null_value(self) -> float:
+        """What each estimate is tested against."""
+        return 0.0
+
+    @property
     def ratio_name(self) -> str:
         """What an exponentiated estimate is called."""
         return "ratio"
