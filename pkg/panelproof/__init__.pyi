@@ -4,6 +4,8 @@ from .auditing import audit as audit
 from .data.panel import Panel as Panel
 from .data.reading import read_panel as read_panel
 from .effects.likelihood_ratio import lr_test as lr_test
+from .effects.margins import margins as margins
+from .effects.means import means as means
 from .effects.side_by_side import side_by_side as side_by_side
 from .errors import PanelproofError as PanelproofError
 from .errors import PanelproofWarning as PanelproofWarning

@@ -4,6 +4,8 @@
 # parameters from central differences.
 
 average_predictions <- function(model, fit, question) {
+  # The worker's model is an environment, which a scenario must not change.
+  model <- as.list(model)
   rows <- which(fit$used)
   variables <- unique(unlist(lapply(prediction_blocks(model), `[[`, "variables")))
   variables <- unique(c(variables, unlist(lapply(model$variables[variables], `[[`, "by")), model$offsets))
@@ -38,10 +40,11 @@ average_predictions <- function(model, fit, question) {
   gradient <- do.call(rbind, lapply(found, `[[`, "gradient"))
   through <- NULL
   if (length(fit$information)) {
+    need_package("fixest")
     sample <- list(model = model, values = list(), rows = rows)
     effects <- lapply(model$fixed_effects, sample_groups, sample = sample)
     targets <- do.call(cbind, lapply(found, `[[`, "on_rows")) / fit$information
-    through <- targets - WITHIN
+    through <- targets - remove_effects(list(effects = effects, weights = fit$information, threads = model$threads), targets)
     gradient <- gradient - crossprod(through * fit$information, as_observed$design)
   }
   values <- unlist(lapply(found, `[[`, "values"), use.names = FALSE)
@@ -115,8 +118,28 @@ partial_derivative <- function(operation, inputs, at) {
     negate = -1,
     abs = sign(x),
     asinh = 1 / cosh(asinh(x)),
+    ifelse = as.double((inputs[[1]] != 0) == (at == 2)),
+    pmin = ,
+    pmax = {
+      chosen <- lapply(inputs, `==`, do.call(operations[[operation]], inputs))
+      chosen[[at]] / Reduce(`+`, chosen)
+    },
+    poly = ,
+    bs = ,
+    ns = basis_slope(operation, x, inputs[-1]),
     refuse("UnsupportedError", "R has no slope through ", operation, "().")
   )
+}
+
+# By a central difference, with a step that is small beside the knots' spacing or the variable's spread.
+basis_slope <- function(operation, x, constants) {
+  numbers <- unlist(constants)
+  norms <- numbers[length(numbers) %/% 2 + 1:2]
+  width <- if (operation == "poly") sqrt(norms[2] / norms[1]) else min(diff(sort(unique(numbers[-(1:2)]))))
+  has_corners <- operation == "bs" && numbers[2] == 1
+  step <- width * if (has_corners) 1e-8 else 1e-6
+  basis <- function(x) do.call(operations[[operation]], c(list(x), constants))
+  (basis(x + step) - basis(x - step)) / ((x + step) - (x - step))
 }
 
 # One prediction or slope, averaged within each subgroup, with its derivatives.

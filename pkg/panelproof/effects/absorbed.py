@@ -51,7 +51,9 @@ class Absorbed:
         assert answer.through_effects is not None
         targets = answer.through_effects / self.information[:, None]
         through = targets - self._within(targets)
-        return Answer(answer.values, answer.gradient - (through.T * self.information) @ self.rows.design, through)
+        return Answer(
+            answer.values, answer.gradient - (through.T * self.information) @ self.rows.design, through
+        )
 
     def covariance(self, answer: Answer, spread: np.ndarray | None = None) -> np.ndarray:
         """With `spread`, the clusters count as a sample, and their differences as noise."""

@@ -59,7 +59,9 @@ class Averager:
         values = np.empty(count if draws is None else (len(draws), count))
         gradients: list[Any] = [None] * len(question.averages)
         on_rows = np.zeros((fit.nobs, count), order="F") if fit.model.fixed_effects else None
-        params = fit.parameters if draws is None else _over_draws(fit.parameters, lambda each: each.mean(axis=0))
+        params = (
+            fit.parameters if draws is None else _over_draws(fit.parameters, lambda each: each.mean(axis=0))
+        )
         for scenario in dict.fromkeys(average.scenario for average in question.averages):
             situation = Situation(fit, self.rows, scenario)
             own = {at: each for at, each in enumerate(question.averages) if each.scenario == scenario}

@@ -15,7 +15,11 @@ from panelproof.formula.model import spell_level
 # The title, and then what is given for a number and for a factor.
 _EFFECTS = {
     "difference": ("Average marginal effects", "the average slope", "the difference in mean predictions"),
-    "ratio": ("Ratios of average predictions", "the ratio for one more unit", "the ratio of mean predictions"),
+    "ratio": (
+        "Ratios of average predictions",
+        "the ratio for one more unit",
+        "the ratio of mean predictions",
+    ),
     "log_ratio": (
         "Log ratios of average predictions",
         "the log ratio for one more unit",
@@ -102,7 +106,9 @@ def margins(
     method = _in_words(wanted, effect, by, list(choices))
     if is_logged and effect.endswith("elasticity"):
         method += " These concern the outcome before its log was taken."
-    return Effects(estimator="margins", title=_EFFECTS[effect][0], effect=effect, method=method, **found | fields)
+    return Effects(
+        estimator="margins", title=_EFFECTS[effect][0], effect=effect, method=method, **found | fields
+    )
 
 
 def _defaults(inputs: Inputs, effect: str, choices: Mapping[str, Any]) -> list[str]:
@@ -130,7 +136,9 @@ def _comparisons(inputs: Inputs, name: str, settings: list[Setting], effect: str
         raise OptionError(f"The effect of {name} compares its levels, so at= cannot also fix it.")
     levels = inputs.levels(name)
     if len(levels) < 2:
-        raise OptionError(f"{name} has one value in the rows used, so it has no effect. Name other variables.")
+        raise OptionError(
+            f"{name} has one value in the rows used, so it has no effect. Name other variables."
+        )
     check_count(len(levels) * len(settings))
     reference = inputs.reference(name, levels)
     for level in levels:

@@ -104,7 +104,9 @@ class Means(Effects):
         adjust = self._choose_adjustment(adjust, reference is None and not consecutive and not jointly)
         levels = [spell_level(value) for value in self.grid[of]]
         if reference is not None and spell_level(reference) not in levels:
-            raise OptionError(f"{of} has no level {reference!r}. {did_you_mean(reference, dict.fromkeys(levels))}")
+            raise OptionError(
+                f"{of} has no level {reference!r}. {did_you_mean(reference, dict.fromkeys(levels))}"
+            )
         settings = [{c: self.grid[c].iloc[at] for c in self.grid if c != of} for at in range(len(levels))]
         members: dict[str, list[int]] = {}
         for at, setting in enumerate(settings):
@@ -207,7 +209,9 @@ def means(
     method = f"Adjusted means are average predictions with every row given the stated {joined(choices)}"
     method += f", and equal weight on the levels of {joined(evened)}." if evened else "."
     if level_vcov is not None:
-        method += " The errors of the means, but not of their contrasts, include the fixed effects' variation."
+        method += (
+            " The errors of the means, but not of their contrasts, include the fixed effects' variation."
+        )
     found = Means(
         estimator="means",
         title="Adjusted means",

@@ -84,7 +84,8 @@ class Effects(Derived):
         table = super().tidy(level, exponentiate)
         if self.comparisons:
             table[["variable", "contrast"]] = list(self.comparisons)
-        return table.join(self.grid.reset_index(drop=True), rsuffix="_value")
+        grid = self.grid.rename(columns={name: f"{name}_value" for name in table})
+        return table.join(grid.reset_index(drop=True))
 
     def wald(self, hypothesis: Hypothesis | None = None, level: float = 0.95) -> Test:
         if self.effect == "ratio":
@@ -145,7 +146,9 @@ class Effects(Derived):
 
     def value_label(self, column: str, value: Any, naming: Naming) -> str:
         known = Labeller(self.source.model, naming).value_labels.get(column, {})
-        return {spell_level(code): text for code, text in known.items()}.get(spell_level(value), spell_level(value))
+        return {spell_level(code): text for code, text in known.items()}.get(
+            spell_level(value), spell_level(value)
+        )
 
     def setting_label(self, at: int, column: str, naming: Naming) -> str:
         value = self.value_label(column, self.grid[column].iloc[at], naming)

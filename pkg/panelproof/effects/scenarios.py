@@ -56,7 +56,9 @@ class Situation:
             moved.add(raised)
         self.model = replace(fit.model, columns=tuple(columns))
         self.sample = Sample(self.model, fit.used) if moved else rows.sample
-        self._moved = {v for v, each in enumerate(self.model.variables) if columns_in(each.expression) & moved}
+        self._moved = {
+            v for v, each in enumerate(self.model.variables) if columns_in(each.expression) & moved
+        }
         offset = self.sample.offset()
         with np.errstate(invalid="ignore"):
             random = [fill_columns(self.sample, keys) for keys in fit.random_keys]
@@ -86,7 +88,9 @@ class Situation:
             if (slope := differentiator.slope(model.variables[v].expression)) is not None:
                 slopes[v] = self.sample.select(slope)
         random = [self._product_rule(own, slopes).among_zeros(len(own)) for own in self.fit.random_keys]
-        found = Change(self._product_rule(keys, slopes), sum(slopes.get(v, 0.0) for v in model.offsets), random)
+        found = Change(
+            self._product_rule(keys, slopes), sum(slopes.get(v, 0.0) for v in model.offsets), random
+        )
         _require_finite(found, f"The slope in {model.columns[average.along].name} is infinite in some rows")
         return found
 

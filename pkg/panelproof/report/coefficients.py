@@ -70,7 +70,8 @@ def coefplot(
     figure, axes = new_figure(7.5, 1.3 + row_height * len(terms), nrows=len(panels), squeeze=False)
     for axis, shown in zip(axes.flat, panels, strict=True):
         handles = [_draw(axis, table.loc[shown], at, len(tables)) for at, table in enumerate(tables)]
-        axis.axvline(float(exponentiate), color=GREY, linewidth=1, linestyle="--", zorder=0)
+        for null in {1.0 if exponentiate else fit.null_value for fit in columns.values()}:
+            axis.axvline(null, color=GREY, linewidth=1, linestyle="--", zorder=0)
         axis.set_yticks(range(len(shown)), [plain(textwrap.fill(words[term], 38)) for term in shown])
         axis.set_ylim(len(shown) - 0.5, -0.5)
         axis.tick_params(axis="y", length=0)

@@ -36,7 +36,7 @@ class Derived(Estimates):
         """From a posterior, twice the probability of the less likely sign."""
         if (draws := self.coef_draws) is None:
             return super().pvalue
-        rarer = np.minimum((draws >= 0).sum(axis=0), (draws <= 0).sum(axis=0))
+        rarer = np.minimum((draws >= self.null_value).sum(axis=0), (draws <= self.null_value).sum(axis=0))
         return self._series(np.minimum(1, 2 * (rarer + 1) / (len(draws) + 1)), "p_value")
 
     def conf_int(self, level: float = 0.95) -> pd.DataFrame:

@@ -46,6 +46,11 @@ class RegressionFit(Replicable, Fit):
         return self.parameters.coef if self.interval_kind == "credible" else None
 
     @property
+    def parameter_covariance(self) -> np.ndarray:
+        """Of the coefficients, and then the lower triangle of each of `parameters.roots`, row by row."""
+        return self.vcov.to_numpy()
+
+    @property
     def random_keys(self) -> list[list[ColumnKey]]:
         """The columns of each random term."""
         return []

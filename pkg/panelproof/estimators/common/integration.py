@@ -40,7 +40,11 @@ def mean_derivatives(
     link = link_named(link_name)
     if variances is None:
         means = link.invert(linear)
-        return [means, link.derivative(linear, means), link.second_derivative(linear, means)] if order else [means]
+        return (
+            [means, link.derivative(linear, means), link.second_derivative(linear, means)]
+            if order
+            else [means]
+        )
     if link is LOG:
         return [np.exp(linear + variances / 2)] * (order + 1)
     errors = np.sqrt(variances)
