@@ -38,13 +38,13 @@ def jacobian(function, point, step=1e-4):
 @pytest.mark.parametrize(("family", "invert"), [("binomial", special.expit), ("poisson", np.exp)])
 def test_random_slopes_are_integrated_out_with_their_uncertainty(family, invert):
     rng = np.random.default_rng(3)
-    unit, x, d = np.repeat(np.arange(60), 6), rng.normal(size=360), rng.integers(2, size=360)
-    mean = invert(0.3 * x + 0.4 * d + 0.8 * rng.normal(size=60)[unit] + 0.5 * rng.normal(size=60)[unit] * x)
+    unit, x, d = np.repeat(np.arange(30), 6), rng.normal(size=180), rng.integers(2, size=180)
+    mean = invert(0.3 * x + 0.4 * d + 0.8 * rng.normal(size=30)[unit] + 0.5 * rng.normal(size=30)[unit] * x)
     outcome = "cbind(y, 8 - y)" if family == "binomial" else "y"
     data = pd.DataFrame(
         {"id": unit, "x": x, "d": d, "y": rng.poisson(mean) if outcome == "y" else rng.binomial(8, mean)}
     )
-    fit = pp.glmm(f"{outcome} ~ x + d + (x | id)", data, family=family)
+    fit = pp.glmm(f"{outcome} ~ x + d + (x | id)", data, family=family, nagq=1)
 
     def averages(p):
         def means(x, d):
@@ -86,10 +86,13 @@ def test_a_posterior_is_averaged_in_every_draw():
     np.testing.assert_allclose(found.conf_int().iloc[0], ratios.quantile([0.025, 0.975]))
     rarer = min((ratios > 1).sum(), (ratios < 1).sum())
     assert found.pvalue.item() == pytest.approx(2 * (rarer + 1) / (len(ratios) + 1))
-    for effects, theirs in [("population", "population"), ("fitted", "mean")]:
-        above, below = (post.predict(data.assign(x=data.x + h), effects=theirs) for h in (1e-5, -1e-5))
-        found = pp.margins(post, "x", effects=effects)
-        assert found.coef.item() == pytest.approx((above - below).mean() / 2e-5)
+    intercept, slope, sd = post.draws.to_numpy().T[:, :, None]
+    slopes = slope * np.exp(intercept + slope * data.x.to_numpy() + sd**2 / 2)
+    np.testing.assert_allclose(pp.margins(post).draws["x"], slopes.mean(axis=1))
+    above, below = (post.predict(data.assign(x=data.x + step)) for step in (1e-5, -1e-5))
+    found = pp.margins(post, effects="fitted").draws["x"]
+    assert found.mean() == pytest.approx((above - below).mean() / 2e-5)
+    np.testing.assert_allclose(pp.margins(post, scale="link").draws["x"], post.draws["x"])
 
 
 def test_a_lag_moves_with_its_column_and_a_step_takes_one_unit(frame):

@@ -66,9 +66,10 @@ def test_a_withheld_test_stays_withheld():
 def test_a_posterior_uses_its_draws():
     post = pp.load(Path(__file__).parents[1] / "saved" / "v1" / "bayes.pickle")
     found, draws = post.combine("exp(x)"), np.exp(post.draws["x"])
-    expected = [draws.mean(), draws.std(), *draws.quantile([0.025, 0.975])]
+    expected = [draws.median(), draws.std(), *draws.quantile([0.025, 0.975])]
     np.testing.assert_allclose(found.tidy().iloc[0, [1, 2, 5, 6]].astype(float), expected)
-    assert "every draw" in found.methods()
+    assert "posterior medians" in found.methods()
+    assert post.combine("2 * x").coef.item() == pytest.approx(2 * post.coef["x"])
 
 
 @pytest.mark.parametrize(

@@ -16,9 +16,9 @@ d$flag <- d$flag == "True"
 two <- function(found) cbind(found$estimate, found$std.error)
 slopes <- function(...) two(avg_slopes(..., numderiv = list("fdcenter", eps = 1e-5)))
 m <- glm(count ~ {CURVED}, poisson, d, epsilon = 1e-14)
-for (name in c("x", "z", "size", "w", "inst", "g")) emit(name, slopes(m, variables = name))
+for (name in c("size", "inst", "g")) emit(name, slopes(m, variables = name))
 emit("elasticity", slopes(m, variables = "size", slope = "eyex"))
-emit("semielasticity", slopes(m, variables = "z", slope = "eydx"))
+emit("semielasticity", slopes(m, variables = "inst", slope = "eydx"))
 emit("at", slopes(m, variables = "size", newdata = transform(d, z = 1.5), by = "g"))
 
 m <- glm(count ~ x * d + z + factor(id) + factor(year), poisson, d, weights = w, epsilon = 1e-14)

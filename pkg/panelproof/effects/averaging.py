@@ -72,7 +72,7 @@ def compute(
         if absorbed:
             return absorbed.covariance(answer)
         if integrates(fit, question) and fit.coef_draws is None:
-            return delta_covariance(answer.gradient, np.asarray(fit.parameter_covariance))
+            return delta_covariance(answer.gradient, fit.parameter_covariance)
         return delta_covariance(answer.gradient[:, : len(fit.keys)], fit.vcov.to_numpy())
 
     def in_python() -> tuple[Answer, np.ndarray]:

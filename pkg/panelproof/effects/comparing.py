@@ -9,6 +9,7 @@ import pandas as pd
 from panelproof.effects.inputs import Setting
 from panelproof.effects.records import Averaged
 from panelproof.errors import EstimationError, listing, warn
+from panelproof.estimators.common.fit import RegressionFit
 from panelproof.formula.model import spell_level
 from panelproof.results.derived import derived_fields
 from panelproof.results.estimates import Estimates
@@ -32,6 +33,11 @@ def compare(averaged: Averaged, pairs: Sequence[tuple[int, int | None]], effect:
     return logs if effect == "log_ratio" else logs.mapped(np.exp(logs.values), np.exp(logs.values))
 
 
+def needs_median(fit: RegressionFit, scale: str, effect: str) -> bool:
+    """A ratio may have no posterior mean, and nor has exp(variance / 2) where there are few groups."""
+    return effect == "ratio" or (fit.link == "log" and scale == "response" and bool(fit.random_keys))
+
+
 def spelt(setting: Setting) -> str:
     return ", ".join(f"{name}={spell_level(value)}" for name, value in setting.items())
 
@@ -46,20 +52,22 @@ def result_fields(
     names: Sequence[str],
     settings: Sequence[Setting],
     comparisons: Sequence[tuple[str, str]] = (),
+    *,
+    is_median: bool,
 ) -> dict[str, Any]:
     """Those of `Effects`, without the estimates that the fit does not determine."""
-    kept = np.flatnonzero(averaged.identified)
+    kept: list[int] = np.flatnonzero(averaged.identified).tolist()
     lost = tuple(name for name, known in zip(names, averaged.identified, strict=True) if not known)
     cause = (
         f"The fit does not determine {listing(lost)}: that needs a term which it dropped as collinear, "
         "or a level which it never saw."
     )
-    if not len(kept):
+    if not kept:
         raise EstimationError(f"{cause} A column that is constant within a fixed effect is the usual cause.")
     if lost:
         warn(f"{cause} It is left out.")
-    values, jacobian, vcov, _ = averaged.take(kept)
-    fields = derived_fields(fit, [names[at] for at in kept], values, jacobian, (vcov + vcov.T) / 2)
+    values, jacobian, vcov, _ = averaged.take(np.array(kept))
+    fields = derived_fields(fit, [names[at] for at in kept], values, jacobian, (vcov + vcov.T) / 2, is_median)
     return fields | {
         "collinear": lost,
         "grid": pd.DataFrame([settings[at] for at in kept], index=fields["coef"].index),

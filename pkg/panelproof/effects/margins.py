@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from panelproof.effects.averaging import compute, read_options
-from panelproof.effects.comparing import RATIOS, compare, result_fields, within
+from panelproof.effects.comparing import RATIOS, compare, needs_median, result_fields, within
 from panelproof.effects.inputs import Inputs, Setting, check_count, crossed, listed
 from panelproof.effects.records import Average
 from panelproof.effects.results import SLOPE, Effects
@@ -102,6 +102,7 @@ def margins(
         [within(each.name, setting) for each, _, setting in cells],
         [setting for *_, setting in cells],
         [(each.variable, each.contrast) for each, *_ in cells],
+        is_median=needs_median(fit, scale, effect),
     )
     method = _in_words(wanted, effect, by, list(choices))
     if is_logged and effect.endswith("elasticity"):

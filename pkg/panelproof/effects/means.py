@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from panelproof.effects.averaging import compute, read_options
-from panelproof.effects.comparing import RATIOS, compare, result_fields, spelt, within
+from panelproof.effects.comparing import RATIOS, compare, needs_median, result_fields, spelt, within
 from panelproof.effects.inputs import Inputs, check_count, crossed, listed
 from panelproof.effects.multiplicity import ADJUSTMENTS, adjusted_critical_value, adjusted_p
 from panelproof.effects.records import Average, Averaged
@@ -129,7 +129,12 @@ class Means(Effects):
         places = [settings[first] for first, _ in pairs]
         names = [within(*each) for each in zip(contrasts, places, strict=True)]
         found = result_fields(
-            self.source, compare(averaged, pairs, effect), names, places, [(of, each) for each in contrasts]
+            self.source,
+            compare(averaged, pairs, effect),
+            names,
+            places,
+            [(of, each) for each in contrasts],
+            is_median=needs_median(self.source, self.scale, effect),
         )
         kept = ("verification", "provenance", "scale", "effects", "n_averaged")
         return Contrasts(
@@ -218,7 +223,10 @@ def means(
         effect="",
         method=method,
         contrast_vcov=averaged.take(np.flatnonzero(averaged.identified)).vcov,
-        **result_fields(fit, shown, list(map(spelt, settings)), settings) | fields,
+        **result_fields(
+            fit, shown, list(map(spelt, settings)), settings, is_median=needs_median(fit, scale, "")
+        )
+        | fields,
     )
     return found if contrasts is None else found.contrasts(contrasts)
 
@@ -227,4 +235,5 @@ def _levels(inputs: Inputs, name: str) -> list[Any]:
     is_discrete, levels = inputs.is_discrete(name), inputs.levels(name)
     if not is_discrete and len(levels) > _MOST_VALUES:
         raise OptionError(f"{name} has {len(levels):,} values. Choose some, as in at={{{name!r}: [1, 2]}}.")
-    return levels
+    reference = spell_level(inputs.reference(name, levels))
+    return sorted(levels, key=lambda level: spell_level(level) != reference)

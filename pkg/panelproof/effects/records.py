@@ -54,7 +54,7 @@ class Averaged(NamedTuple):
         jacobian = matrix @ self.jacobian
         # What cancels must be exactly zero, or it would bring in that coefficient's cautions.
         jacobian[np.abs(jacobian) <= 1e-12 * (np.abs(matrix) @ np.abs(self.jacobian))] = 0
-        identified = ~matrix[:, ~self.identified].any(axis=1)
+        identified = np.abs(matrix) @ ~self.identified == 0
         return Averaged(self.values @ matrix.T, jacobian, matrix @ self.vcov @ matrix.T, identified)
 
     def mapped(self, values: np.ndarray, slopes: np.ndarray) -> "Averaged":

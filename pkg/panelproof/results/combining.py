@@ -21,7 +21,7 @@ def combine(source: Estimates, expressions: str | Sequence[str] | Mapping[str, s
     named = _named(expressions)
     terms = TermNames(list(source.coef.index), source.term_spellings)
     coef, draws = source.coef.to_numpy(), source.coef_draws
-    values, gradients = [], []
+    values, gradients, is_linear = [], [], True
     for text in named.values():
         tree = parse(terms.numbered(text))
         with np.errstate(all="ignore"):
@@ -29,7 +29,9 @@ def combine(source: Estimates, expressions: str | Sequence[str] | Mapping[str, s
             if gradient is None:
                 raise FormulaError(f"{text!r} involves no coefficient.")
             if draws is not None:
+                tangent = value + (draws - coef) @ gradient
                 value = _evaluate(tree, terms, draws.T)[0]
+                is_linear &= bool(np.abs(value - tangent).max() <= 1e-9 * np.abs(tangent).max())
         if not (np.isfinite(value).all() and np.isfinite(gradient).all()):
             where = "at the estimates" if draws is None else "in some draws"
             raise EstimationError(
@@ -42,7 +44,9 @@ def combine(source: Estimates, expressions: str | Sequence[str] | Mapping[str, s
         estimator="combine",
         title="Functions of the coefficients",
         definitions=tuple(named.values()),
-        **derived_fields(source, list(named), np.array(values).T, np.array(gradients)),
+        **derived_fields(
+            source, list(named), np.array(values).T, np.array(gradients), is_median=not is_linear
+        ),
     )
 
 

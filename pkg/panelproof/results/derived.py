@@ -15,12 +15,15 @@ from panelproof.results.described import computing
 from panelproof.results.estimates import Estimates, estimate_fields
 from panelproof.results.wald import Test
 
+_DELTA = "; by the delta method"
+
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Derived(Estimates):
     source: Estimates
     jacobian: np.ndarray  # a row for each estimate, and a column for each of the source's coefficients
     draws: pd.DataFrame | None = None  # where the source is a posterior
+    is_median: bool = False  # of the draws, where they may have no mean
     definitions: tuple[str, ...] = ()  # of each estimate, as the user wrote it
 
     @property
@@ -92,7 +95,9 @@ class Derived(Estimates):
         return self.source.table_notes()
 
     def describe_tests(self) -> str:
-        return super().describe_tests() if self.draws is None else self.source.describe_tests()
+        if self.draws is None:
+            return super().describe_tests()
+        return f"posterior tail probabilities, beside {self._centres()}"
 
     def sentences(self) -> Iterator[str]:
         yield from self._design_sentences()
@@ -109,6 +114,9 @@ class Derived(Estimates):
 
     def _summary_facts(self) -> dict[str, str]:
         return {"From": self.source._heading()} | super()._summary_facts() | self._definitions()
+
+    def _centres(self) -> str:
+        return "posterior medians" if self.is_median else "posterior means"
 
     def _definitions(self) -> dict[str, str]:
         pairs = zip(self.coef.index, self.definitions, strict=False)
@@ -128,7 +136,7 @@ class Derived(Estimates):
 
     def _inference_sentences(self) -> Iterator[str]:
         if self.draws is not None:
-            yield "These were computed in every draw, and are given as posterior means."
+            yield f"These were computed in every draw, and are given as {self._centres()}."
         else:
             yield "Their standard errors are by the delta method, with analytic derivatives."
             if not self.df.isin(self.source.df).all():
@@ -153,19 +161,22 @@ def derived_fields(
     values: np.ndarray,
     jacobian: np.ndarray,
     vcov: np.ndarray | None = None,
+    is_median: bool = False,
 ) -> dict[str, Any]:
     """The fields of `Derived`. From a posterior, `values` has a row for each draw.
 
     `vcov` is needed only where more than the source's coefficients is uncertain.
     """
     if values.ndim == 2:
-        fields = estimate_fields(names, values.mean(axis=0), np.atleast_2d(np.cov(values.T)), np.inf)
+        centres = np.median(values, axis=0) if is_median else values.mean(axis=0)
+        fields = estimate_fields(names, centres, np.atleast_2d(np.cov(values.T)), np.inf)
         fields |= {"draws": pd.DataFrame(values, columns=list(names)), "covariance": source.covariance}
+        fields["is_median"] = is_median
     else:
         df = [source._wald_reference(row[None])[1] if row.any() else source.df.min() for row in jacobian]
         vcov = delta_covariance(jacobian, source.vcov.to_numpy()) if vcov is None else vcov
         fields = estimate_fields(names, values, vcov, df)
-        fields["covariance"] = f"{source.covariance}; by the delta method"
+        fields["covariance"] = source.covariance.removesuffix(_DELTA) + _DELTA
     return fields | {
         "source": source,
         "jacobian": jacobian,
