@@ -42,7 +42,7 @@ average_predictions <- function(model, fit, question) {
   if (length(fit$information)) {
     need_package("fixest")
     sample <- list(model = model, values = list(), rows = rows)
-    effects <- lapply(model$fixed_effects, sample_groups, sample = sample)
+    effects <- sample_effects(sample)
     targets <- do.call(cbind, lapply(found, `[[`, "on_rows")) / fit$information
     through <- targets - remove_effects(list(effects = effects, weights = fit$information, threads = model$threads), targets)
     gradient <- gradient - crossprod(through * fit$information, as_observed$design)

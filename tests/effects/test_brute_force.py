@@ -214,3 +214,11 @@ def test_results_are_published_and_saved(counts, tmp_path):
 def test_refusals(counts, call, error, message):
     with pytest.raises(error, match=message):
         call(counts)
+
+
+def test_absorbed_slopes_count_as_their_dummies_do(frame):
+    options = {"vcov": "HC0"}
+    found = pp.margins(pp.fepois("count ~ x * d | region[z]", frame, **options), by="g")
+    dummies = pp.fepois("count ~ x * d + region * z", frame, **options, **PYTHON)
+    assert found.verification.ok
+    np.testing.assert_allclose(found.se, pp.margins(dummies, ["x", "d"], by="g").se, rtol=1e-6)

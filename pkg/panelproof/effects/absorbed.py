@@ -28,7 +28,7 @@ class Absorbed:
         means, slopes = link_named(fit.link).means_and_slopes(linear_predictor(rows, fit.parameters))
         precision = weights * slopes / family_named(fit.family).variance(means)
         self.information, self._scores = precision * slopes, precision * (outcome - means)
-        effects = [sample.groups(by) for by in model.fixed_effects]
+        effects = sample.effects()
         self._absorber = Absorber(effects, self.information)
         self._clusters = [sample.groups(by) for by in model.clusters]
         self._serial = fit if isinstance(fit, LinearFit) and fit.request.kind in SERIAL else None

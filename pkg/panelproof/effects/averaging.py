@@ -54,17 +54,19 @@ def compute(
     """`groups` is -1 in a row to leave out. `levels` says that the averages are reported, and not only compared."""
     count = len(averages) * (int(groups.max()) + 1)
     check_count(count)
-    if fit.model.fixed_effects and count * fit.nobs > MAX_CELLS:
+    if fit.model.absorbed_groupings() and count * fit.nobs > MAX_CELLS:
         raise LimitError(
             f"With fixed effects, rows times averages are limited to {MAX_CELLS:,}, and there are "
             f"{counted(count, 'average')}. Ask for fewer at once."
         )
-    rows = read_request(fit, Request(population=not fit.model.fixed_effects and effects != "fitted"))[0]
+    rows = read_request(fit, Request(population=not fit.model.absorbed_groupings() and effects != "fitted"))[
+        0
+    ]
     weights, groups = outcome_and_weights(rows.sample)[1] * (groups >= 0), groups.clip(min=0)
     link = fit.link if scale == "response" else "identity"
     shares = weights / np.bincount(groups, weights)[groups]
     question = Question(tuple(averages), groups, shares, link, logged, effects)
-    absorbed = Absorbed(fit, rows) if fit.model.fixed_effects else None
+    absorbed = Absorbed(fit, rows) if fit.model.absorbed_groupings() else None
     averager = Averager(fit, rows, question, keeps_spread=bool(levels and absorbed and absorbed.hides_noise))
     versions = dict(fit.provenance.versions)
 

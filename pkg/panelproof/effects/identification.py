@@ -28,9 +28,7 @@ class Aliases:
         # One generic mixture of the dropped columns stands for them all.
         mixture = np.random.default_rng(0).uniform(1, 2, len(dropped)) / np.where(sizes > 0, sizes, 1)
         both = np.asfortranarray(np.column_stack([rows.design, lost @ mixture]))
-        solution = least_squares(
-            both, [sample.groups(by) for by in model.fixed_effects], None, () in fit.keys
-        )
+        solution = least_squares(both, sample.effects(), None, () in fit.keys)
         self._null = np.append(np.zeros(len(fit.keys)), mixture)
         self._null[solution.kept] = -solution.coef
 

@@ -32,7 +32,7 @@ class _Quantity(NamedTuple):
 
 def absorbed_part(fit: RegressionFit, rows: Rows) -> np.ndarray:
     """What the fixed effects add to each row's linear predictor."""
-    if not fit.model.fixed_effects:
+    if not fit.model.absorbed_groupings():
         return np.zeros(len(rows.offset))
     return linear_predictor(rows, fit.parameters._replace(coef=np.zeros(len(fit.keys)))) - rows.offset
 
@@ -58,7 +58,7 @@ class Averager:
         count, draws, aliases = len(self.identified), fit.coef_draws, Aliases(fit, self.rows)
         values = np.empty(count if draws is None else (len(draws), count))
         gradients: list[Any] = [None] * len(question.averages)
-        on_rows = np.zeros((fit.nobs, count), order="F") if fit.model.fixed_effects else None
+        on_rows = np.zeros((fit.nobs, count), order="F") if fit.model.absorbed_groupings() else None
         params = (
             fit.parameters if draws is None else _over_draws(fit.parameters, lambda each: each.mean(axis=0))
         )

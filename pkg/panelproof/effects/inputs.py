@@ -67,7 +67,8 @@ class Inputs:
         for at in sorted({at for variable in self._variables for at in columns_in(variable.expression)}):
             for name in model.columns[at].sources:
                 self._held.setdefault(name, []).append(at)
-        self._absorbed = model.source_names(v for by in model.fixed_effects for v in by.variables)
+        self._absorbed = model.source_names(v for by in model.absorbed_groupings() for v in by.variables)
+        self._absorbed += model.source_names(slope.variable for slope in model.varying_slopes)
 
     def regressors(self) -> list[str]:
         """In the formula's order, but for the outcome's own lags and what stands for fixed effects."""
@@ -79,7 +80,7 @@ class Inputs:
     def positions(self, name: str) -> list[int]:
         if name in self._absorbed:
             raise OptionError(
-                f"{name} is a fixed effect, so it cannot be changed. Put factor({name}) among the regressors, "
+                f"{name} is a fixed effect or has absorbed slopes, so it cannot be changed. Put it before the bar, "
                 "or average within its groups with pp.margins(by=)."
             )
         if name not in self._held:

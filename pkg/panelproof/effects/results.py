@@ -213,7 +213,7 @@ class Effects(Derived):
     def _inference_sentences(self) -> Iterator[str]:
         yield from super()._inference_sentences()
         is_curved = self.scale == "response" and self.source.link != "identity"
-        if self.source.model.fixed_effects:
+        if self.source.model.absorbed_groupings():
             yield "They allow for the estimation of the fixed effects."
         elif self.source.random_keys and self.effects == "population" and is_curved and self.draws is None:
             yield "They include the uncertainty of the random effects' variances."

@@ -14,6 +14,9 @@ from panelproof.study.options import check_keys, keys_of, located
 
 _TITLES = {
     "wald": "Joint test",
+    "margins": "Average marginal effects",
+    "means": "Adjusted means",
+    "combine": "Functions of the coefficients",
     "r2_ladder": "R² ladder",
     "vif": "Variance inflation",
     "lag_check": "With every predictor lagged",
