@@ -49,7 +49,8 @@ _ESTIMATORS = (
         "feglm",
         "panelproof.estimators.feglm.api",
         parts=("fixed_effects", "offsets", "failures"),
-        diagnostics=("wald", "lag_check", "influence"),
+        diagnostics=("wald", "lag_check", "influence", "margins"),
+        follow_ups=("means", "combine"),
     ),
     Estimator(
         "lsdv",

@@ -222,3 +222,20 @@ def test_absorbed_slopes_count_as_their_dummies_do(frame):
     dummies = pp.fepois("count ~ x * d + region * z", frame, **options, **PYTHON)
     assert found.verification.ok
     np.testing.assert_allclose(found.se, pp.margins(dummies, ["x", "d"], by="g").se, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("outcome", "model"),
+    [
+        ("I(y > 0)", {"link": "probit"}),
+        ("w", {"family": "gamma"}),
+        ("I(count^2)", {"family": "negative_binomial"}),
+    ],
+)
+def test_absorbed_effects_under_other_links(frame, outcome, model):
+    options = {"vcov": "HC0", "bias_correction": False, **model, **PYTHON}
+    first, second = (
+        pp.margins(pp.feglm(f"{outcome} ~ x * d {rest}", frame, **options), ["x", "d"])
+        for rest in ("| year", "+ factor(year)")
+    )
+    np.testing.assert_allclose([first.coef, first.se], [second.coef, second.se], rtol=1e-5)

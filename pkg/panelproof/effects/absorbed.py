@@ -26,7 +26,7 @@ class Absorbed:
         sample, model = rows.sample, fit.model
         outcome, weights = outcome_and_weights(sample)
         means, slopes = link_named(fit.link).means_and_slopes(linear_predictor(rows, fit.parameters))
-        precision = weights * slopes / family_named(fit.family).variance(means)
+        precision = weights * slopes / family_named(fit.family).variance(means, getattr(fit, "size", None))
         self.information, self._scores = precision * slopes, precision * (outcome - means)
         effects = sample.effects()
         self._absorber = Absorber(effects, self.information)
