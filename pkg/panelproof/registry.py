@@ -86,6 +86,13 @@ _ESTIMATORS = (
         diagnostics=("margins",),
         follow_ups=("means", "combine"),
     ),
+    Estimator(
+        "did",
+        "panelproof.estimators.did.api",
+        diagnostics=("by", "pretrends"),
+        implied_by=("treated", "cohort"),
+    ),
+    Estimator("bacon", "panelproof.estimators.did.bacon", diagnostics=("by_kind",)),
 )
 ESTIMATORS = {estimator.name: estimator for estimator in _ESTIMATORS}
 

@@ -16,8 +16,12 @@ def results():
     posterior, gee, glmm = (pp.load(HERE / "v1" / f"{name}.pickle") for name in ("bayes", "gee", "glmm"))
     staggered = panel.assign(first=lambda d: d.year.max() - d.unit.str[1:].astype(int) % 3 + 1)
     lasso = pp.lasso_select("y ~ x + group", panel, **PYTHON)
+    units = panel.data["unit"].factorize()[0]
+    rollout = panel.assign(d=(panel.data["year"] - panel.data["year"].min() >= 2 + 2 * (units % 4)) * 1)
     return {
         "feols": fit,
+        "did": pp.did("y ~ x", rollout, treated="d", **PYTHON).by("event"),
+        "bacon": pp.bacon("y ~ d", rollout, **PYTHON),
         "feglm": pp.feglm("I(x > l(x)) ~ y | unit", panel, bias_correction=False),
         "wald": pp.feols("y ~ x + I(unit == 'u00')", panel, **PYTHON).wald("x"),
         "influence": fit.influence(),

@@ -10,6 +10,7 @@ import pandas as pd
 from panelproof.errors import LimitError, OptionError
 from panelproof.figures import COLOURS, GREY, new_figure, plain
 from panelproof.formula.labels import Naming, ValueLabels
+from panelproof.report.event_study import MARKERS, Timeline, draw_event_study, timeline_of
 from panelproof.report.terms import Fits, Names, choose_terms, named_fits
 from panelproof.results.cautions import pooled
 from panelproof.results.estimates import Estimates
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
 MAX_POINTS = 1000
 _MOST_SEPARATE = 15
 _MOST_CAUTIONS = 4
-_MARKERS = "osD^v"
 
 
 def coefplot(
@@ -37,6 +37,9 @@ def coefplot(
     title: str | None = None,
 ) -> "Figure":
     """Each coefficient with its interval, for one fit or several.
+
+    Effects along time, as from `i(year, treated)` or `did(...).by("event")`, make an event-study figure, which
+    leaves out the other terms. To list them instead, name one of those in `keep`, or give `separate`.
 
     Args:
         fits: One fit, a list, or a mapping from names to fits.
@@ -59,10 +62,13 @@ def coefplot(
         raise LimitError(
             f"The plot would have over {MAX_POINTS:,} estimates. Choose some with keep= or drop=."
         )
+    naming = Naming(labels or {}, value_labels or {})
+    if separate is None and (timelines := _timelines(columns, terms, naming, keep is not None)):
+        return _event_study(columns, timelines, naming, level, exponentiate, title)
     tables = [fit.tidy(level, exponentiate).set_index("term").reindex(terms) for fit in columns.values()]
     words: dict[str, str] = {}
     for fit in columns.values():
-        words = fit.term_labels(Naming(labels or {}, value_labels or {})) | words
+        words = fit.term_labels(naming) | words
     if separate is None:
         separate = len(terms) <= _MOST_SEPARATE and _differ_in_size(tables, exponentiate)
     panels = [[term] for term in terms] if separate else [terms]
@@ -84,6 +90,46 @@ def coefplot(
     quantity = ratios.capitalize() if exponentiate else "Estimate"
     axis.set_xlabel(f"{quantity} and {100 * level:g}% {' or '.join(kinds)} interval")
     add_cautions(figure, axis, columns, terms)
+    return _with_legend(figure, handles, columns, title)
+
+
+def _timelines(
+    columns: Mapping[str, Estimates], terms: Sequence[str], naming: Naming, needs_all: bool
+) -> list[Timeline]:
+    """Each fit's, cut to the chosen terms. None at all unless every fit has one."""
+    found = []
+    for fit in columns.values():
+        timeline = timeline_of(fit, naming)
+        if timeline is None or not (places := {t: at for t, at in timeline.places.items() if t in terms}):
+            return []
+        ticks = {at: timeline.ticks[at] for at in (*places.values(), *timeline.references)}
+        found.append(timeline._replace(places=places, ticks=ticks))
+    drawn = {term for timeline in found for term in timeline.places}
+    return [] if needs_all and drawn != set(terms) else found
+
+
+def _event_study(
+    columns: Mapping[str, Estimates],
+    timelines: list[Timeline],
+    naming: Naming,
+    level: float,
+    exponentiate: bool,
+    title: str | None,
+) -> "Figure":
+    figure, axis = new_figure(7.5, 4.2)
+    handles = draw_event_study(axis, columns, timelines, level, exponentiate)
+    outcomes = " or ".join(dict.fromkeys(fit.outcome_label(naming) for fit in columns.values()))
+    quantity = next(iter(columns.values())).ratio_name.capitalize() + " for" if exponentiate else "Effect on"
+    axis.set_ylabel(plain(textwrap.fill(f"{quantity} {outcomes}", 45)))
+    if exponentiate:
+        _use_ratio_axis(axis, "y")
+    add_cautions(figure, axis, columns, [term for timeline in timelines for term in timeline.places])
+    return _with_legend(figure, handles, columns, title)
+
+
+def _with_legend(
+    figure: "Figure", handles: list[Any], columns: Mapping[str, Estimates], title: str | None
+) -> "Figure":
     entries = [plain(name + _caution(fit)) for name, fit in columns.items()]
     if len(columns) > 1 or any(map(_caution, columns.values())):
         across = max(1, 70 // (max(map(len, entries)) + 8))
@@ -123,20 +169,21 @@ def _differ_in_size(tables: list[pd.DataFrame], exponentiate: bool) -> bool:
 
 def _draw(axis: Any, table: pd.DataFrame, position: int, n_fits: int) -> Any:
     places = np.arange(len(table)) + (position - (n_fits - 1) / 2) * min(0.25, 0.75 / n_fits)
-    colour, marker = COLOURS[position % len(COLOURS)], _MARKERS[position % len(_MARKERS)]
+    colour, marker = COLOURS[position % len(COLOURS)], MARKERS[position % len(MARKERS)]
     axis.hlines(places, table["conf_low"], table["conf_high"], color=colour, linewidth=1.6)
     return axis.plot(table["estimate"].to_numpy(), places, marker, color=colour, markersize=5)[0]
 
 
-def _use_ratio_axis(axis: Any) -> None:
+def _use_ratio_axis(axis: Any, side: str = "x") -> None:
     from matplotlib import ticker
 
-    axis.set_xscale("log")
-    low, high = axis.get_xlim()
+    axis.set(**{f"{side}scale": "log"})
+    ruler = axis.xaxis if side == "x" else axis.yaxis
+    low, high = ruler.get_view_interval()
     steps = (1, 2, 5) if high < 1000 * low else (1,)
-    axis.xaxis.set_major_locator(ticker.MaxNLocator(6) if high < 8 * low else ticker.LogLocator(subs=steps))
-    axis.xaxis.set_major_formatter("{x:.10g}")
-    axis.xaxis.set_minor_locator(ticker.NullLocator())
+    ruler.set_major_locator(ticker.MaxNLocator(6) if high < 8 * low else ticker.LogLocator(subs=steps))
+    ruler.set_major_formatter("{x:.10g}")
+    ruler.set_minor_locator(ticker.NullLocator())
 
 
 def _caution(fit: Estimates) -> str:

@@ -8,6 +8,7 @@ from panelproof.estimators.common.cautions import few_clusters, lagged_outcome, 
 from panelproof.estimators.linear.checks import natural_errors
 from panelproof.estimators.linear.covariance_options import covariance_name
 from panelproof.estimators.linear.records import CONVENTIONS, ENOUGH_FOR_T
+from panelproof.estimators.linear.staggered import staggered_treatment
 from panelproof.formula.labels import Labeller
 from panelproof.results.cautions import Caution
 
@@ -63,6 +64,8 @@ def cautions(fit: "LinearFit") -> Iterator[Caution]:
 
 
 def costly_cautions(fit: "LinearFit") -> Iterator[Caution]:
+    if fit.family == "gaussian" and not fit.model.endogenous:
+        yield from staggered_treatment(fit)
     if fit.request.kind in ("CR0", "CR1") and fit.request.df != "effective" and fit.testable_terms:
         is_few = (fit.effective_clusters.round(5) < ENOUGH_FOR_T) & fit.coef.index.isin(fit.testable_terms)
         yield from few_clusters(fit, is_few.to_numpy())

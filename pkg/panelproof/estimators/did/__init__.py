@@ -1,0 +1,1 @@
+"""Difference in differences, where units start a treatment at different times."""

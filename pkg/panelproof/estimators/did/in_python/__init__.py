@@ -1,0 +1,1 @@
+"""Staggered treatment in the Python engine, from the published formulas."""
