@@ -17,7 +17,7 @@ two_stage <- function(problem, outcome, exogenous, endogenous, instruments) {
   }
 
   # Only the excluded instruments' coefficients are tested, and any basis for them gives the same test.
-  excluded <- diag(sqrt(sum(weights)), length(is_excluded))[is_excluded, , drop = FALSE]
+  excluded <- to_orthonormal(outside, sum(weights))[is_excluded, , drop = FALSE]
   first_stages <- lapply(inside$kept[is_endogenous] - ncol(exogenous), function(j) {
     stage <- suppressWarnings(fit_on_basis(problem, endogenous[, j], outside$basis, excluded))
     if (stage$sums$residual <= 1e-10 * stage$sums$within) {
@@ -42,6 +42,10 @@ two_stage <- function(problem, outcome, exogenous, endogenous, instruments) {
     spread = inside$spread[shown], first_stages = first_stages
   ))
 }
+
+# From coefficients on a basis that find_basis found to those on columns of length one, each with the sign of
+# the column that it comes from.
+to_orthonormal <- function(found, mass) diag(sqrt(mass) * sign(diag(found$transform)), length(found$kept))
 
 fit_fixest_iv <- function(problem, outcome, basis, n_endogenous, instruments) {
   colnames(instruments) <- sprintf("z%d", seq_len(ncol(instruments)))

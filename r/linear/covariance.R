@@ -54,7 +54,11 @@ with_own_df <- function(state, request) {
   } else if (length(clusters)) {
     one_way <- function(groups) plain_sandwich(state, groups)
     rule <- if (kind == "CR1") request$factor else "none"
-    result <- modifyList(result, clustered(one_way, state$transform, state$information, clusters, rule))
+    if (request$repairs) {
+      result <- modifyList(result, clustered(one_way, state$transform, state$information, clusters, rule))
+    } else {
+      result$matrix <- between_bread(state$transform, signed_sum(one_way, clusters, rule))
+    }
     if (kind == "CR1") result$matrix <- result$matrix * shrunk
   } else if (kind == "iid") {
     # The Poisson variance is known, and only fixest corrects it.
@@ -71,6 +75,11 @@ with_own_df <- function(state, request) {
   df <- if (length(result$n_clusters) && request$test != "residual") min(result$n_clusters) - 1 else residual_df
   if ((request$test == "normal" && kind != "iid") || (poisson && request$test != "clusters")) df <- Inf
   c(result, list(df = rep(df, length(state$coef))))
+}
+
+signed_sum <- function(one_way, clusters, rule) {
+  signed <- signed_clusterings(clusters, rule)
+  Reduce(`+`, Map(function(groups, factor) factor * one_way(groups), signed$groups, signed$factors))
 }
 
 row_scores <- function(state) state$within * (state$residuals * or_else(state$weights, 1))

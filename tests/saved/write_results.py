@@ -18,11 +18,16 @@ def results():
     lasso = pp.lasso_select("y ~ x + group", panel, **PYTHON)
     units = panel.data["unit"].factorize()[0]
     rollout = panel.assign(d=(panel.data["year"] - panel.data["year"].min() >= 2 + 2 * (units % 4)) * 1)
+    weak = pp.feols("y ~ 1 | unit | x ~ l(x)", panel, **PYTHON)
     return {
         "feols": fit,
         "did": pp.did("y ~ x", rollout, treated="d", **PYTHON).by("event"),
         "bacon": pp.bacon("y ~ d", rollout, **PYTHON),
         "feglm": pp.feglm("I(x > l(x)) ~ y | unit", panel, bias_correction=False),
+        "weak_instruments": weak,
+        "anderson_rubin": weak.anderson_rubin(),
+        "instrument_diagnostics": weak.diagnostics(),
+        "joint_bootstrap": pp.wild_bootstrap(fit, ["x", "l(x)"], reps=99, joint=True),
         "wald": pp.feols("y ~ x + I(unit == 'u00')", panel, **PYTHON).wald("x"),
         "influence": fit.influence(),
         "bootstrap": pp.wild_bootstrap(fit, "x", reps=99, seed=0),

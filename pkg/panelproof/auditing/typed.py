@@ -33,7 +33,7 @@ def audit_typed(
 ) -> Audit:
     """`given` holds the estimates, the standard errors and, if any, the p-values."""
     claim = _read_claim(given, nobs, decimals)
-    if isinstance(fit, LinearFit) and fit.conventional:
+    if isinstance(fit, LinearFit) and (fit.conventional or fit.weak):
         fit = _as_claimed(fit, claim, convention)
     terms, notes = [_find_term(name, fit) for name in claim.terms], [_precision(claim)]
     if len(set(terms)) < len(terms):
@@ -82,6 +82,9 @@ def _as_claimed(fit: LinearFit, claim: Claim, convention: str | None) -> LinearF
     conventional = fit.with_vcov(fit.request.conventional().kind)
     terms = [_find_term(name, conventional) for name in claim.terms]
     own = (each.reindex(terms).to_numpy() for each in (fit.coef, fit.se**2, fit.df))
+    if fit.weak:
+        # Its p-values do not follow from its standard errors, so those are all that can be compared.
+        fit = fit.with_vcov(fit.request.kind, df=fit.request.df)
     return fit if convention is None and claim.holds(Numbers(*own, fit.nobs)) else conventional  # type: ignore[call-arg]
 
 

@@ -86,7 +86,7 @@ def fit(arguments: Namespace) -> Reply:
     estimator = _choose_estimator(arguments)
     options = _estimator_options(arguments, estimator)
     if arguments.bootstrap is not None:
-        check_bootstrap(estimator, arguments.formula, {"reps": arguments.reps, "seed": arguments.seed})
+        check_bootstrap(estimator, {"reps": arguments.reps, "seed": arguments.seed})
     _spare_the_input(arguments, arguments.table)
     panel = _read(arguments)
     result = estimator.load()(arguments.formula, panel, **options)

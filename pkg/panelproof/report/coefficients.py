@@ -78,6 +78,7 @@ def coefplot(
         handles = [_draw(axis, table.loc[shown], at, len(tables)) for at, table in enumerate(tables)]
         for null in {1.0 if exponentiate else fit.null_value for fit in columns.values()}:
             axis.axvline(null, color=GREY, linewidth=1, linestyle="--", zorder=0)
+        _draw_unbounded(axis, [table.loc[shown] for table in tables])
         axis.set_yticks(range(len(shown)), [plain(textwrap.fill(words[term], 38)) for term in shown])
         axis.set_ylim(len(shown) - 0.5, -0.5)
         axis.tick_params(axis="y", length=0)
@@ -163,12 +164,28 @@ def add_cautions(figure: "Figure", axis: Any, columns: Mapping[str, Estimates], 
 
 def _differ_in_size(tables: list[pd.DataFrame], exponentiate: bool) -> bool:
     ends = pd.concat([table[["conf_low", "conf_high"]] for table in tables], axis=1)
+    ends = ends.where(np.isfinite(ends))
     reach = (np.log(ends) if exponentiate else ends).abs().max(axis=1)
     return bool(reach.max() > 30 * reach.min())
 
 
+def _places(n_terms: int, position: int, n_fits: int) -> np.ndarray:
+    return np.arange(n_terms) + (position - (n_fits - 1) / 2) * min(0.25, 0.75 / n_fits)
+
+
+def _draw_unbounded(axis: Any, tables: list[pd.DataFrame]) -> None:
+    """An infinite interval runs to the edge of the panel."""
+    for position, table in enumerate(tables):
+        ends = table[["conf_low", "conf_high"]].to_numpy()
+        if (is_open := np.isinf(ends).any(axis=1)).any():
+            limits = axis.set_xlim(axis.get_xlim())
+            places = _places(len(table), position, len(tables))[is_open]
+            colour = COLOURS[position % len(COLOURS)]
+            axis.hlines(places, *ends[is_open].clip(*limits).T, color=colour, linewidth=1.6)
+
+
 def _draw(axis: Any, table: pd.DataFrame, position: int, n_fits: int) -> Any:
-    places = np.arange(len(table)) + (position - (n_fits - 1) / 2) * min(0.25, 0.75 / n_fits)
+    places = _places(len(table), position, n_fits)
     colour, marker = COLOURS[position % len(COLOURS)], MARKERS[position % len(MARKERS)]
     axis.hlines(places, table["conf_low"], table["conf_high"], color=colour, linewidth=1.6)
     return axis.plot(table["estimate"].to_numpy(), places, marker, color=colour, markersize=5)[0]

@@ -175,7 +175,7 @@ def _cell(row: Any, test: SecondTest | None, digits: int, cuts: Sequence[float],
         "p": _format_p(row.p_value),
         "ci": f"{format_estimate(row.conf_low, digits)}; {format_estimate(row.conf_high, digits)}",
     }[below]
-    if np.isnan(row.p_value):
+    if np.isnan(row.p_value) or (below == "t" and np.isnan(row.statistic)):
         under = "n/a"
     estimate = format_estimate(row.estimate, digits) + "*" * sum(row.p_value < cut for cut in cuts)
     return "\n".join([estimate, f"({under})", *([_bootstrap_p(test)] if test else [])])

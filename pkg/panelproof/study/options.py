@@ -10,7 +10,6 @@ from typing import Any
 
 from panelproof.errors import OptionError, PanelproofError, did_you_mean, listing
 from panelproof.estimators.linear.bootstrap import check_options, wild_bootstrap
-from panelproof.formula.spec import parse_formula
 from panelproof.registry import Estimator, names_where
 
 Keys = dict[str, inspect.Parameter]
@@ -49,10 +48,12 @@ def read_value(text: str, kind: Any) -> Any:
     return value if _fits_kind(value, kind) else text
 
 
-def check_bootstrap(estimator: Estimator, formula: str, options: Mapping[str, Any]) -> None:
-    if not estimator.bootstrap or parse_formula(formula).endogenous:
+def check_bootstrap(estimator: Estimator, options: Mapping[str, Any]) -> None:
+    if not estimator.bootstrap:
         served = names_where(lambda each: each.bootstrap)
-        raise OptionError(f"The bootstrap is for {listing(served)}, without instruments. Leave it out.")
+        raise OptionError(f"The bootstrap is for {listing(served)}. Leave it out.")
+    if options.get("joint"):
+        raise OptionError("A study's bootstrap tests each term on its own. Leave out joint.")
     defaults = keys_of(wild_bootstrap)
     check_options(**{name: options.get(name, defaults[name].default) for name in keys_of(check_options)})
 

@@ -179,7 +179,7 @@ def _fit(place: str, table: dict[str, Any]) -> Step:
         _split(f"the bootstrap of {place}", bootstrap, {"variant": str | int}, pp.wild_bootstrap, ("fit",))
     with located(place):
         if bootstrap is not False:
-            check_bootstrap(estimator, table["formula"], bootstrap)
+            check_bootstrap(estimator, bootstrap)
         follow_ups = read_follow_ups(estimator, table.get("diagnostics", []))
     if bootstrap is not False:
         call = partial(pp.wild_bootstrap, **bootstrap)

@@ -172,8 +172,8 @@ def test_refusals():
     fit = pp.feols("y ~ x | id", as_panel(DATA))
     with pytest.raises(OptionError, match="clustered fit"):
         pp.wild_bootstrap(fit.with_vcov("HC1"), "x")
-    with pytest.raises(UnsupportedError, match="without instruments"):
-        pp.wild_bootstrap(pp.feols("y ~ x | id | endog ~ inst", as_panel(DATA)), "x")
+    with pytest.raises(UnsupportedError, match="feols and lsdv"):
+        pp.wild_bootstrap(pp.fepois("count ~ x | id", as_panel(DATA)), "x")
     with pytest.raises(LimitError, match="limit"):
         pp.wild_bootstrap(fit, "x", reps=10**10)
     with pytest.raises(OptionError, match="twice"):

@@ -21,6 +21,8 @@ from panelproof.estimators.linear.bootstrap_checks import compare_bootstraps
 from panelproof.estimators.linear.bootstrap_records import VARIANTS, BootstrapRequest
 from panelproof.estimators.linear.bootstrap_results import Bootstrap, Bootstraps
 from panelproof.estimators.linear.draws import WEIGHTS, Draws
+from panelproof.estimators.linear.wald_bootstrap import WaldBootstrap
+from panelproof.formula.model import INTERCEPT
 from panelproof.results.estimates import Estimates
 from panelproof.results.verification import Provenance
 
@@ -42,6 +44,7 @@ def wild_bootstrap(
     variant: str = "11",
     level: float = 0.95,
     conf_int: bool = True,
+    joint: bool = False,
     use_fwildclusterboot: bool = True,
 ) -> Any:
     """A p-value, and the interval of the nulls that it does not reject.
@@ -50,7 +53,8 @@ def wild_bootstrap(
     `Bootstrap`; a list, or no `term`, gives `Bootstraps`, whose `p_value` is a Series.
 
     Args:
-        fit: A clustered `feols` or `lsdv` fit. With several ways, weights are drawn for the one with fewest.
+        fit: A clustered `feols` or `lsdv` fit, with or without instruments.
+            With several ways, weights are drawn for the one with fewest.
         term: A term, a linear restriction such as "a - 2 * b = 1", or a list of them. By default, every term
             that has a valid test.
         reps: The number of draws. If there are no more possible draws than this, each is used once.
@@ -62,6 +66,8 @@ def wild_bootstrap(
             and in second place the standard error.
         level: The interval's confidence level.
         conf_int: False computes the p-value alone.
+        joint: Test the restrictions together, by their Wald statistic. It gives a `JointBootstrap`, which has no
+            interval. With no `term`, the hypothesis is that of `fit.wald()`.
         use_fwildclusterboot: False keeps the R engine from calling that package where it is installed.
     """
     _check_fit(fit)
@@ -71,6 +77,9 @@ def wild_bootstrap(
         raise OptionError(f'Variant {variant} is one-way. Use variant="11" with multi-way clusters.')
     draws = Draws(weights, min(fit.details.n_clusters), reps, seed)
     testable = fit.testable_terms
+    if joint and term is None:
+        nuisance = {INTERCEPT, *fit.nuisance_terms}
+        term = [name for group, names in fit.term_groups.items() if group not in nuisance for name in names]
     matrix, values, labels = fit.restrictions((testable or list(fit.coef.index)) if term is None else term)
     if len(withheld := fit.coef.index[matrix.any(axis=0) & ~fit.coef.index.isin(testable)]):
         raise EstimationError(
@@ -79,6 +88,12 @@ def wild_bootstrap(
     if null and values.any():
         raise OptionError("The null is given twice, in the restriction and in null=. Give it once.")
     alpha = round(1 - level, 15) if conf_int else None
+
+    if joint:
+        return WaldBootstrap(fit, draws, bool(impose_null), variant).joint(
+            matrix, values + float(null), labels
+        )
+    instrumented = WaldBootstrap(fit, draws, bool(impose_null), variant) if fit.model.endogenous else None
 
     def run(contrast: np.ndarray, value: float, label: str) -> Bootstrap:
         estimate = float(contrast @ fit.coef.to_numpy())
@@ -92,9 +107,12 @@ def wild_bootstrap(
             draws,
             bool(use_fwildclusterboot),
         )
-        answer, other, verification = fit.ask(
-            lambda on: on.bootstrap(request), partial(compare_bootstraps, request)
-        )
+        if instrumented:
+            other, (answer, verification) = None, instrumented.single(contrast, request.distance, alpha)
+        else:
+            answer, other, verification = fit.ask(
+                lambda on: on.bootstrap(request), partial(compare_bootstraps, request)
+            )
         versions = (answer.versions or {}) | ((other and other.versions) or {})
         low, high = estimate - answer.se * answer.bounds[::-1] if conf_int else (np.nan, np.nan)
         nulls = pd.Index(estimate - answer.se * answer.curve[::-1, 0], name="null")
@@ -111,6 +129,7 @@ def wild_bootstrap(
             variant=variant,
             draws=draws,
             cluster=grouping.label,
+            is_instrumented=bool(instrumented),
             verification=verification,
             provenance=Provenance(fit.engine, answer.implementation, versions),
         )
@@ -122,7 +141,7 @@ def wild_bootstrap(
 def _check_fit(fit: object) -> None:
     if not (isinstance(fit, Estimates) and fit.can_bootstrap):
         raise UnsupportedError(
-            "The wild cluster bootstrap is for feols and lsdv fits without instruments. "
+            "The wild cluster bootstrap is for feols and lsdv fits. "
             "With few clusters in other models, use a jackknife or bias-corrected covariance."
         )
 

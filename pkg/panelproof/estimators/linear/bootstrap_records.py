@@ -30,6 +30,15 @@ class BootstrapRequest(NamedTuple):
     use_fwildclusterboot: bool
 
 
+class WaldRequest(NamedTuple):
+    """For a joint test, or a fit with instruments."""
+
+    contrasts: np.ndarray  # restrictions x coefficients
+    distances: np.ndarray  # nulls x restrictions: the estimates less their values under each null
+    impose_null: bool
+    draws: Draws
+
+
 class BootstrapAnswer(NamedTuple):
     """A null is placed by its t statistic: (estimate - null) / se."""
 

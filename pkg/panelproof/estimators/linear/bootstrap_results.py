@@ -1,8 +1,8 @@
 """The results of a wild cluster bootstrap."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from panelproof.results.estimates import Estimates
 from panelproof.results.fit import Fit
 from panelproof.results.second_tests import SecondTest
 from panelproof.results.summary import Summarised, Summary, lay_out
-from panelproof.results.verification import Verification
+from panelproof.results.verification import Provenance, Verification
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -24,6 +24,20 @@ _WEIGHTS = {
     "webb": "six-point weights (Webb 2014)",
     "mammen": "two-point weights (Mammen 1993)",
 }
+_WORKS = {
+    "Davidson and MacKinnon 2010": "Davidson R, MacKinnon JG (2010). Wild bootstrap tests for IV regression. "
+    "Journal of Business & Economic Statistics, 28(1), 128-144.",
+}
+_EFFICIENT = "Each draw also resampled the first stage, with the same weights (Davidson and MacKinnon 2010)."
+
+
+def _draws_sentence(draws: Draws, cluster: str) -> str:
+    which = (
+        f"all {draws.count:,} possible draws"
+        if draws.enumerated
+        else f"{draws.count:,} draws (seed {draws.seed})"
+    )
+    return f"It used {which} of {_WEIGHTS[draws.kind]} for the {draws.n_clusters:,} clusters of {cluster}."
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -38,6 +52,9 @@ class Bootstrap(SecondTest):
     variant: str
     draws: Draws
     cluster: str
+    is_instrumented: bool = False
+
+    works: ClassVar[Mapping[str, str]] = _WORKS
 
     @property
     def statistic(self) -> float:
@@ -60,7 +77,7 @@ class Bootstrap(SecondTest):
     @property
     def resolution(self) -> float:
         draws = self.draws
-        if draws.kind == "rademacher":  # flipping every sign gives the same |t|
+        if draws.kind == "rademacher" and not self.is_instrumented:  # flipping every sign gives the same |t|
             return 1 / min(draws.count, 2 ** (draws.n_clusters - 1))
         return 1 / draws.count
 
@@ -112,6 +129,8 @@ class Bootstraps(Summarised, Described):
 
     results: tuple[Bootstrap, ...]
 
+    works: ClassVar[Mapping[str, str]] = _WORKS
+
     def __iter__(self) -> Iterator[Bootstrap]:
         return iter(self.results)
 
@@ -162,18 +181,14 @@ class Bootstraps(Summarised, Described):
 
     def sentences(self) -> Iterator[str]:
         first = self.results[0]
-        draws = first.draws
         nulls = joined(f"{test.term} = {test.null:g}" for test in self)
         yield (
             f"We tested {nulls} by the wild cluster bootstrap (Cameron et al. 2008), with the null "
             f"{'imposed' if first.impose_null else 'not imposed'}, in variant {first.variant} (MacKinnon et al. 2023)."
         )
-        which = (
-            f"all {draws.count:,} possible draws"
-            if draws.enumerated
-            else f"{draws.count:,} draws (seed {draws.seed})"
-        )
-        yield f"It used {which} of {_WEIGHTS[draws.kind]} for the {draws.n_clusters:,} clusters of {first.cluster}."
+        yield _draws_sentence(first.draws, first.cluster)
+        if first.is_instrumented:
+            yield _EFFICIENT
         yield "A p-value is the share of draws whose absolute t statistic exceeds the observed one."
         if len(first.curve):
             yield f"The {100 * first.level:g}% interval holds the nulls that this test does not reject."
@@ -203,7 +218,7 @@ class Bootstraps(Summarised, Described):
         draws, notes = self.results[0].draws, []
         step = self.results[0].resolution
         if draws.kind == "rademacher" and draws.n_clusters <= 12:
-            distinct = 2 ** (draws.n_clusters - 1)
+            distinct = 2 ** (draws.n_clusters if self.results[0].is_instrumented else draws.n_clusters - 1)
             notes.append(
                 f"The p-value is coarse: {draws.n_clusters} clusters give only {distinct:,} distinct values of |t|, "
                 f'so it moves in steps of {1 / distinct:.2g}. weights="webb" makes it finer.'
@@ -222,3 +237,46 @@ class Bootstraps(Summarised, Described):
                 "The p-value curve comes with the interval. Run the bootstrap with conf_int=True."
             )
         return plot_p_curves({r.term: r.curve for r in self.results[:12]}, self.tidy(), self.results[0].level)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class JointBootstrap(Summarised, Described):
+    """The test of several restrictions at once. `p_value` is the share of draws whose F exceeds the observed one."""
+
+    restrictions: pd.DataFrame  # each left side less its right, and its CR1 standard error
+    statistic: float
+    p_value: float
+    impose_null: bool
+    draws: Draws
+    cluster: str
+    is_instrumented: bool
+    verification: Verification
+    provenance: Provenance
+
+    works: ClassVar[Mapping[str, str]] = _WORKS
+
+    def as_table(self) -> pd.DataFrame:
+        row = {"statistic": self.statistic, "restrictions": len(self.restrictions), "p_value": self.p_value}
+        return pd.DataFrame([row])
+
+    def sentences(self) -> Iterator[str]:
+        yield (
+            f"We tested {joined(self.restrictions.index)} jointly by the wild cluster bootstrap of the Wald statistic "
+            f"(Cameron et al. 2008), with the null {'imposed' if self.impose_null else 'not imposed'}."
+        )
+        yield _draws_sentence(self.draws, self.cluster)
+        if self.is_instrumented:
+            yield _EFFICIENT
+        yield from computing(self.provenance, self.verification)
+
+    def summary(self) -> Summary:
+        draws = self.draws
+        facts = {
+            "Test": f"F = {self.statistic:.4g}, p = {self.p_value:.4g}",
+            "Method": "restricted" if self.impose_null else "unrestricted",
+            "Weights": f"{draws.kind.title()}, by {self.cluster} ({draws.n_clusters:,} clusters)",
+            "Draws": f"{draws.count:,}; {'all that are possible' if draws.enumerated else f'seed {draws.seed}'}",
+            "Computed by": str(self.provenance),
+            "Verification": str(self.verification),
+        }
+        return lay_out("Wild cluster bootstrap of a joint hypothesis", self.restrictions, facts)

@@ -34,7 +34,7 @@ def thinly_informed(fit: "LinearFit", conventional: Covariance) -> pd.Series:
         return pd.Series(dtype=float)
     # Equal clusters give a whole number, which rounding must not put on either side of the limit.
     effective = pd.Series(conventional.effective, index=fit.coef.index).round(5)
-    read = fit.coef.index.isin(fit.testable_terms)
+    read = fit.coef.index.isin([*fit.testable_terms, *(fit.weak.terms if fit.weak else ())])
     if len(fit.coef) > 1:
         dummies = [name for term in fit.nuisance_terms for name in fit.term_groups.get(term, ())]
         read &= ~fit.coef.index.isin([INTERCEPT, *dummies])
@@ -55,7 +55,7 @@ def holding_its_size(fit: "LinearFit", under: Callable[[CovarianceRequest], "Lin
 def _cr2_work(fit: "LinearFit") -> int:
     sample = Sample(fit.model, fit.used)
     clusters = sample.groups(fit.model.clusters[0])
-    effects = map(sample.groups, fit.model.fixed_effects)
+    effects = sample.effects()
     return fit.nobs * (len(fit.coef) + sum(e.n for e in effects if not is_nested(e, clusters))) ** 2
 
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from panelproof.errors import joined
 from panelproof.estimators.common.cautions import few_clusters, lagged_outcome, without_tests
+from panelproof.estimators.linear import instruments
 from panelproof.estimators.linear.checks import natural_errors
 from panelproof.estimators.linear.covariance_options import covariance_name
 from panelproof.estimators.linear.records import CONVENTIONS, ENOUGH_FOR_T
@@ -61,6 +62,7 @@ def cautions(fit: "LinearFit") -> Iterator[Caution]:
         fit, fit.details.one_cluster, vanishing, "cluster" if fit.model.clusters else "row"
     )
     yield from lagged_outcome(fit)
+    yield from instruments.default_cautions(fit)
 
 
 def costly_cautions(fit: "LinearFit") -> Iterator[Caution]:
@@ -69,9 +71,7 @@ def costly_cautions(fit: "LinearFit") -> Iterator[Caution]:
     if fit.request.kind in ("CR0", "CR1") and fit.request.df != "effective" and fit.testable_terms:
         is_few = (fit.effective_clusters.round(5) < ENOUGH_FOR_T) & fit.coef.index.isin(fit.testable_terms)
         yield from few_clusters(fit, is_few.to_numpy())
-    if fit.model.endogenous and len(weak := fit.first_stage.index[~(fit.first_stage["f"] >= 10)]):
-        message = "The instruments for {terms} are weak (first-stage F under 10), so tests are unreliable."
-        yield Caution(message, tuple(weak))
+    yield from instruments.costly_cautions(fit)
 
 
 def effects_sentences(fit: "LinearFit", words: Labeller) -> Iterator[str]:

@@ -11,6 +11,7 @@ from panelproof.engines.python.kernels import group_sums
 from panelproof.engines.python.sample import Sample
 from panelproof.errors import EstimationError, LimitError, OptionError, UnsupportedError, listing
 from panelproof.estimators.common.checks import close
+from panelproof.estimators.linear.instruments import endogenous_terms
 from panelproof.estimators.linear.records import CovarianceRequest
 from panelproof.formula.binding import as_data, bind
 from panelproof.formula.compiler import FACTORS
@@ -202,9 +203,7 @@ def _f_statistic(coef: np.ndarray, covariance: np.ndarray) -> float:
 
 
 def first_stage(fit: "LinearFit") -> pd.DataFrame:
-    model = fit.model
-    if not model.endogenous:
-        raise OptionError("The fit has no instruments. Write them as 'y ~ x | id | d ~ z'.")
+    model, names = fit.model, endogenous_terms(fit)
 
     def tests(of: "LinearFit") -> np.ndarray:
         def ask(on: Any) -> np.ndarray:
@@ -219,11 +218,6 @@ def first_stage(fit: "LinearFit") -> pd.DataFrame:
 
     plain = model.with_only_cluster(None)
     own, iid = tests(fit), tests(fit.refit(plain, CovarianceRequest("iid", fit.request.ssc)))
-    names = [
-        name
-        for name, key in zip(fit.coef.index, fit.keys, strict=True)
-        if key and tuple(v for v, _ in key) in model.endogenous.terms
-    ]
     table = pd.DataFrame(
         own, index=pd.Index(names, name="term"), columns=["f", "df_numerator", "df_denominator"]
     )

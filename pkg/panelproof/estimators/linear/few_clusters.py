@@ -12,7 +12,6 @@ from panelproof.estimators.common.checks import close
 from panelproof.estimators.common.prediction import group_labels
 from panelproof.estimators.linear.bootstrap import wild_bootstrap
 from panelproof.estimators.linear.checks import natural_errors
-from panelproof.estimators.linear.default_test import conventional_p_values
 from panelproof.estimators.linear.records import CovarianceRequest, Influence
 from panelproof.results.summary import Summarised, Summary, lay_out
 from panelproof.results.verification import Check, Verification
@@ -39,15 +38,13 @@ def second_opinion(fit: "LinearFit") -> tuple[pd.DataFrame, str]:
     columns, terms = pd.DataFrame(index=fit.coef.index), fit.testable_terms
     if fit.n_clusters is None or not terms:
         return columns, ""
-    if fit.conventional:
-        columns["p_CR1"] = conventional_p_values(fit)
     effective = fit.effective_clusters[terms]
     if fit.n_clusters >= FEW_CLUSTERS and effective.min() >= FEW_EFFECTIVE_CLUSTERS:
         return columns, ""
     grouping = fit.fewest_clusters()
     columns["effective_clusters"] = effective
     fact = f"of {fit.n_clusters:,} by {grouping.label}, as few as {effective.min():.1f} are effective"
-    if fit.conventional or fit.request.kind in ("CR2", "CR3"):
+    if fit.conventional or fit.weak or fit.request.kind in ("CR2", "CR3"):
         return columns, fact
     try:
         jackknife = fit.refit(

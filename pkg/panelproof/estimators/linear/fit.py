@@ -1,10 +1,10 @@
 """The result of feols, fepois and lsdv."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from panelproof.estimators.common.checking import Checked, run_checked
 from panelproof.estimators.common.checks import close
 from panelproof.estimators.common.fit import RegressionFit
 from panelproof.estimators.common.prediction import Params, Rows
-from panelproof.estimators.linear import default_test, diagnostics, few_clusters
+from panelproof.estimators.linear import default_test, diagnostics, few_clusters, instruments
 from panelproof.estimators.linear import describe as describe
 from panelproof.estimators.linear import fixed_effects as effects
 from panelproof.estimators.linear.checks import compare_fits
@@ -104,9 +104,13 @@ def fit_model(
     quiet: bool = False,
 ) -> "LinearFit":
     """`quiet` holds back the warnings about the data, for a variation of a fit that has given them."""
-    under = partial(_fit_under, model, method, engine=engine, verify=verify)
-    fit = under(request.conventional())
-    fit = default_test.holding_its_size(fit, under)
+    first = _fit_under(model, method, request.conventional(), engine, verify)
+    under = partial(_fit_under, model, method, engine=engine, verify=first._checks_answers)
+    fit = default_test.holding_its_size(first, under)
+    if fit.verify != verify:
+        # The other engine could not check the first fit, and has said so once.
+        fit = replace(fit, verify=verify, verification=first.verification)
+    fit = instruments.robust_to_weakness(fit)
     if not quiet:
         fit.give_warnings()
     return fit
@@ -149,6 +153,9 @@ class LinearFit(RegressionFit):
     estimate: Estimate
     details: Covariance
     conventional: Covariance | None = None  # where the default has moved, what it left
+    weak: instruments.WeakDefault | None = None
+
+    works: ClassVar[Mapping[str, str]] = instruments.WORKS
 
     @property
     def method(self) -> Method:
@@ -160,12 +167,30 @@ class LinearFit(RegressionFit):
 
     @property
     def can_bootstrap(self) -> bool:
-        return self.estimator in ("feols", "lsdv") and not self.model.endogenous
+        return self.estimator in ("feols", "lsdv")
 
     @property
     def testable_terms(self) -> list[str]:
-        """The coefficients whose tests no caution withholds."""
-        return list(self.coef.index[~self._untestable])
+        """The coefficients that have a valid test, be it Anderson and Rubin's."""
+        robust = self.weak.terms if self.weak and self.weak.test else ()
+        return list(self.coef.index[~self._untestable | self.coef.index.isin(robust)])
+
+    @property
+    def pvalue(self) -> pd.Series:
+        found = super().pvalue
+        if self.weak and self.weak.test:
+            found.update(self.weak.test.p_value)
+        return found
+
+    def conf_int(self, level: float = 0.95) -> pd.DataFrame:
+        found = super().conf_int(level)
+        if test := self._robust_test(level):
+            found.update(test.conf_int)
+        return found
+
+    def _robust_test(self, level: float) -> instruments.AndersonRubin | None:
+        test = self.weak.test if self.weak else None
+        return test if test is None or test.level == level else replace(test, level=level)
 
     @property
     def interval_kind(self) -> str:
@@ -303,6 +328,26 @@ class LinearFit(RegressionFit):
         return diagnostics.first_stage(self)
 
     @cached_property
+    def instrument_strength(self) -> instruments.Strength:
+        """The F statistic by which the instruments are judged weak or not."""
+        return self.weak.strength if self.weak else instruments.strength(self)
+
+    def diagnostics(self) -> instruments.InstrumentDiagnostics:
+        """Tests of the instruments' strength, of overidentification and of endogeneity."""
+        return instruments.diagnostics(self)
+
+    def anderson_rubin(
+        self, null: float | Mapping[str, float] = 0, level: float = 0.95
+    ) -> instruments.AndersonRubin:
+        """Tests and confidence sets for the endogenous terms that hold with weak instruments.
+
+        Args:
+            null: The value tested: one for all, or by term, with zero for those left out.
+            level: The confidence level.
+        """
+        return instruments.anderson_rubin(self, null, level)
+
+    @cached_property
     def effective_clusters(self) -> pd.Series:
         """For each coefficient, the number of equal clusters that would carry as much information."""
         return few_clusters.effective_clusters(self)
@@ -354,6 +399,8 @@ class LinearFit(RegressionFit):
         table = super()._summary_table(level, exponentiate)
         if self.request.is_satterthwaite or self.request.df == "effective":
             table.insert(3, "df", self.df)
+        if self.conventional or self.weak:
+            table[f"p_{self.request.conventional().kind}"] = default_test.conventional_p_values(self)
         return table.join(self._second_opinion[0])
 
     def _summary_facts(self) -> dict[str, str]:
@@ -366,6 +413,11 @@ class LinearFit(RegressionFit):
         if self.model.endogenous:
             stages = self.first_stage.itertuples()
             facts["First stage"] = "; ".join(f"{s.Index}: F = {s.f:.4g} (iid {s.f_iid:.4g})" for s in stages)
+        if self.weak and self.weak.test:
+            kind = self.request.conventional().kind
+            facts["Anderson-Rubin"] = (
+                f"the 95% set has {self.weak.test.describe_sets()}. p_{kind} is the t test's, from vcov={kind!r}"
+            )
         if self.conventional:
             facts["Default test"] = (
                 f"moved, as {default_test.reason(self)}; p_CR1 is that test's, from vcov='CR1'"
@@ -403,6 +455,11 @@ class LinearFit(RegressionFit):
     def _inference_sentences(self) -> Iterator[str]:
         yield from describe.covariance_sentences(self, Labeller(self.model))
         yield self._tests_sentence()
+        if self.weak and self.weak.test:
+            yield (
+                "The endogenous terms' tests and intervals are instead robust to weak instruments "
+                "(Anderson and Rubin 1949)."
+            )
         if self.conventional:
             yield f"This small-sample test was used because {default_test.reason(self)}."
 

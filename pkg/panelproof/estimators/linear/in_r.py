@@ -13,7 +13,9 @@ from panelproof.estimators.linear.bootstrap_records import (
     TIE,
     BootstrapAnswer,
     BootstrapRequest,
+    WaldRequest,
 )
+from panelproof.estimators.linear.draws import Draws
 from panelproof.estimators.linear.records import (
     CONVENTIONS,
     ENOUGH_FOR_Z,
@@ -21,6 +23,8 @@ from panelproof.estimators.linear.records import (
     CovarianceRequest,
     Estimate,
     Influence,
+    ReducedForm,
+    Specification,
     Values,
 )
 from panelproof.formula.model import BoundModel
@@ -30,6 +34,23 @@ MAX_DRAWN_CELLS = 10**9
 
 def _describe_request(request: CovarianceRequest) -> dict[str, Any]:
     return request._asdict() | CONVENTIONS[request.ssc]._asdict() | {"enough": float(ENOUGH_FOR_Z)}
+
+
+def _describe_draws(draws: Draws) -> dict[str, Any]:
+    if draws.count * draws.n_clusters > MAX_DRAWN_CELLS:
+        raise LimitError(
+            f"The R engine takes {MAX_DRAWN_CELLS:,} draws times clusters at most. "
+            'Lower reps, or fit with engine="python" and verify=False.'
+        )
+    codes, mass = (np.concatenate(parts) for parts in zip(*draws.blocks(), strict=True))
+    return {
+        "kind": draws.kind,
+        "seed": draws.seed % 2**31,
+        "enumerated": draws.enumerated,
+        "values": draws.values,
+        "codes": codes.T,
+        "mass": mass,
+    }
 
 
 def _read_covariance(reply: dict[str, Any]) -> Covariance:
@@ -83,6 +104,25 @@ class RLinear:
         replies = self.ask("describe_first_stages", request=_describe_request(request))
         return [(reply["coef"], _read_covariance(reply["covariance"])) for reply in replies]
 
+    def reduced_form(self, request: CovarianceRequest, with_residual: bool) -> ReducedForm:
+        reply = self.ask("reduced_form", request=_describe_request(request), with_residual=with_residual)
+        q, count = reply["coef"].shape
+        return ReducedForm(
+            reply["coef"],
+            np.reshape(reply["covariances"], (count, count, q, q)),
+            reply["unexplained"],
+            is_testable=bool(reply["is_testable"].item()),
+            **{name: float(reply[name].item()) for name in ("residual_df", "df", "shrinkage")},
+        )
+
+    def specification(self, request: CovarianceRequest) -> Specification:
+        reply = self.ask("specification", request=_describe_request(request))
+        return Specification(**reply | {name: float(reply[name].item()) for name in ("df", "shrinkage")})
+
+    def wald_p_values(self, request: WaldRequest) -> np.ndarray:
+        described = request._asdict() | {"draws": _describe_draws(request.draws)}
+        return self.ask("wald_p_values", request=described, rules={"tie": TIE})
+
     def inflation_factors(self) -> np.ndarray:
         return self.ask("inflation_factors")
 
@@ -99,22 +139,8 @@ class RLinear:
         return self.ask("hotelling_df", contrasts=contrasts).item()
 
     def bootstrap(self, request: BootstrapRequest) -> BootstrapAnswer:
-        draws = request.draws
-        if draws.count * draws.n_clusters > MAX_DRAWN_CELLS:
-            raise LimitError(
-                f"The R engine takes {MAX_DRAWN_CELLS:,} draws times clusters at most. "
-                'Lower reps, or fit with engine="python" and verify=False.'
-            )
-        codes, mass = (np.concatenate(parts) for parts in zip(*draws.blocks(), strict=True))
         described = request._asdict() | CONVENTIONS[request.ssc]._asdict()
-        described["draws"] = {
-            "kind": draws.kind,
-            "seed": draws.seed % 2**31,
-            "enumerated": draws.enumerated,
-            "values": draws.values,
-            "codes": codes.T,
-            "mass": mass,
-        }
+        described["draws"] = _describe_draws(request.draws)
         rules = {"grid": GRID, "bisections": BISECTIONS, "tie": TIE}
         reply = self.ask("wild_bootstrap", request=described, rules=rules)
         return BootstrapAnswer(

@@ -46,6 +46,7 @@ class CovarianceRequest(NamedTuple):
     lag: int | None = None  # for "DK" and "NW"; by default the fourth root of the number of periods
     df: str | float | None = None  # one of TESTS, or a number; by default the covariance's own
     is_default: bool = False  # the user named nothing, so the test may move to one that holds its size
+    repairs: bool = True  # a multi-way covariance is made positive semi-definite
 
     @property
     def is_satterthwaite(self) -> bool:
@@ -98,3 +99,29 @@ class Influence(NamedTuple):
 
     changes: np.ndarray  # what leaving it out adds to each coefficient
     leverage: np.ndarray  # its share of the hat matrix of the regressors
+
+
+class ReducedForm(NamedTuple):
+    """Regressions on the instruments: of each endogenous regressor and then, if asked for, of the fit's residual.
+
+    The q excluded instruments are orthonormal, and net of the other terms. A combination of the c columns
+    has the coefficients `coef @ w`, whose covariance is the sum of w[a] * w[b] * covariances[a, b].
+    """
+
+    coef: np.ndarray  # q x c
+    covariances: np.ndarray  # c x c x q x q
+    unexplained: np.ndarray  # the residuals' sums of squares and products
+    residual_df: float
+    df: float  # the denominator's, in an F test of the instruments
+    shrinkage: float  # the factor on that F: under CR2, Hotelling's
+    is_testable: bool  # the instruments are fewer than the clusters, and none rests on one cluster
+
+
+class Specification(NamedTuple):
+    """What the tests of overidentification and of endogeneity need."""
+
+    moments: np.ndarray  # the covariance of the excluded instruments' products with the fit's residual
+    controls: np.ndarray  # the coefficients of the first stages' residuals, added to the model
+    covariance: np.ndarray  # of those
+    df: float
+    shrinkage: float

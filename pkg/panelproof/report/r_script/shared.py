@@ -34,7 +34,7 @@ def reported_facts(
     if result.coef.empty:
         raise UnsupportedError("The fit has no coefficient for a script to reproduce. Add a regressor.")
     rows = slice(None) if order is None else list(order)
-    df, tested = result.df.iloc[rows], result.pvalue.iloc[rows].notna()
+    df, tested = result.df.iloc[rows], result.statistic.iloc[rows].notna()
     return {
         "heading": [f"{result.title}: {subject}", f"Covariance: {result.covariance}"],
         "provenance": result.provenance,

@@ -14,6 +14,7 @@ from panelproof.engines.python.sandwich import (
     plain_meat,
     sandwich,
     serial_meat,
+    signed_clusterings,
 )
 from panelproof.errors import EstimationError, UnsupportedError, check_choice
 from panelproof.estimators.linear.in_python import few_clusters
@@ -95,8 +96,8 @@ def _with_own_df(solution: Solution, sample: Sample, request: CovarianceRequest,
         convention.factor if kind in ("CR1", *SERIAL) else "none",
     )
     if clusters:
-        if len(clusters) == 1:
-            matrix = _sandwich(solution, cluster_factor(counts[0], rule) * plain_meat(scores, clusters[0]))
+        if len(clusters) == 1 or not request.repairs:
+            matrix = _sandwich(solution, _clustered_meat(scores, clusters, rule))
         else:
             information = np.eye(solution.basis.shape[1])
             matrix, repaired = clustered(scores, solution.transform, information, clusters, rule)
@@ -119,6 +120,23 @@ def _with_own_df(solution: Solution, sample: Sample, request: CovarianceRequest,
     else:
         df = min(counts) - 1 if counts and convention.test != "residual" else residual_df
     return Covariance(matrix, np.full(len(matrix), float(df)), counted, counts, lag, repaired)
+
+
+def uncorrected_meat(scores: Scores, sample: Sample, request: CovarianceRequest) -> np.ndarray:
+    """Under the request's kind of dependence, with no factor and no adjustment for leverage."""
+    assert scores.residuals is not None
+    if clusters := sample_clusters(sample):
+        return _clustered_meat(scores, clusters, "none")
+    if request.kind in SERIAL:
+        return _serial_meat(scores, sample, request)[0]
+    if request.kind == "iid":
+        return scores.basis.T @ scores.basis * np.mean(scores.residuals**2)
+    return plain_meat(scores)
+
+
+def _clustered_meat(scores: Scores, clusters: Sequence[Groups], rule: str) -> np.ndarray:
+    terms = signed_clusterings(clusters, rule)
+    return np.sum([factor * plain_meat(scores, groups) for groups, factor in terms], axis=0)
 
 
 def _sandwich(solution: Solution, meat: np.ndarray) -> np.ndarray:

@@ -11,12 +11,20 @@ from panelproof.engines.python.least_squares import Solution, least_squares, ref
 from panelproof.engines.python.sample import Groups, Sample, combine
 from panelproof.engines.python.versions import VERSIONS
 from panelproof.errors import EstimationError, check_choice
-from panelproof.estimators.linear.bootstrap_records import BootstrapAnswer, BootstrapRequest
-from panelproof.estimators.linear.in_python import few_clusters
+from panelproof.estimators.linear.bootstrap_records import BootstrapAnswer, BootstrapRequest, WaldRequest
+from panelproof.estimators.linear.in_python import few_clusters, reduced_forms, wald_bootstrap
 from panelproof.estimators.linear.in_python.bootstrap import wild_bootstrap
 from panelproof.estimators.linear.in_python.covariance import covariance, sample_clusters
 from panelproof.estimators.linear.in_python.poisson import fit_poisson
-from panelproof.estimators.linear.records import Covariance, CovarianceRequest, Estimate, Influence, Values
+from panelproof.estimators.linear.records import (
+    Covariance,
+    CovarianceRequest,
+    Estimate,
+    Influence,
+    ReducedForm,
+    Specification,
+    Values,
+)
 from panelproof.formula.model import BoundModel, ColumnKey
 
 
@@ -105,6 +113,15 @@ class PythonLinear:
             (stage.coef, covariance(stage, self.sample, request, False))
             for stage in self.solution.first_stages
         ]
+
+    def reduced_form(self, request: CovarianceRequest, with_residual: bool) -> ReducedForm:
+        return reduced_forms.reduced_form(self.solution, self.sample, request, with_residual)
+
+    def specification(self, request: CovarianceRequest) -> Specification:
+        return reduced_forms.specification(self.solution, self.sample, request)
+
+    def wald_p_values(self, request: WaldRequest) -> np.ndarray:
+        return wald_bootstrap.wald_p_values(self.solution, self._clusters(), request)
 
     def values(self) -> Values:
         solution, keys, _, _, means = self._state
