@@ -33,7 +33,7 @@ nav:
       - vignettes/7_longitudinal_trial.md
       - vignettes/8_staggered_treatment.md
   - Data: [installing.md, panels.md, files.md, formulas.md]
-  - Inference: [linear-models.md, feglm.md, standard-errors.md, did.md, gee-and-mixed-models.md, mixed-models.md, bayes.md, verification.md, audit.md]
+  - Inference: [linear-models.md, feglm.md, standard-errors.md, classic-models.md, did.md, gee-and-mixed-models.md, mixed-models.md, bayes.md, verification.md, audit.md]
   - Prediction: [comparing-models.md, splits-and-leakage.md, networks.md]
   - Results: [effects.md, publishing.md, saving.md, command-line.md]
   - Reference: [reference.md, coming-from.md, limits.md, benchmarks.md, architecture.md, changelog.md]

@@ -11,6 +11,7 @@ from .errors import PanelproofError as PanelproofError
 from .errors import PanelproofWarning as PanelproofWarning
 from .estimators.bayes.api import bayes as bayes
 from .estimators.bayes.api import bayes_priors as bayes_priors
+from .estimators.classic.api import first_difference as first_difference
 from .estimators.did.api import did as did
 from .estimators.did.bacon import bacon as bacon
 from .estimators.feglm.api import feglm as feglm

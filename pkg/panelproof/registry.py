@@ -89,6 +89,7 @@ _ESTIMATORS = (
         audit=True,
         implied_by=("random_effects",),
     ),
+    Estimator("first_difference", "panelproof.estimators.classic.api", diagnostics=("wald",)),
     Estimator(
         "bayes",
         "panelproof.estimators.bayes.api",

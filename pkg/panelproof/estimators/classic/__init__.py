@@ -1,0 +1,1 @@
+"""The textbook estimators that are least squares on transformed rows."""

@@ -1,0 +1,28 @@
+"""The classic estimators in the R engine."""
+
+from panelproof.engines.r.models import call_on
+from panelproof.estimators.classic.records import MANY_CLUSTERS, Answer, Request
+from panelproof.estimators.common.in_r import read_design, scalars
+from panelproof.estimators.linear.records import Covariance
+from panelproof.formula.model import BoundModel
+
+
+def fit(model: BoundModel, request: Request) -> Answer:
+    reply = call_on(model, "fit_classic", **request._asdict(), many_clusters=MANY_CLUSTERS)
+    (vcov,), found = reply["vcov"], reply["covariance"]
+    covariance = Covariance(
+        matrix=found["matrix"],
+        df=found["df"].astype(float),
+        n_parameters=0 if vcov in ("CR2", "CR3") else len(reply["coef"]),
+        n_clusters=() if vcov == "iid" else (reply["n_clusters"].item(),),
+        one_cluster=tuple(int(at) - 1 for at in found["one_cluster"]),
+    )
+    return Answer(
+        design=read_design(model, reply),
+        coef=reply["coef"],
+        vcov=vcov,
+        covariance=covariance,
+        natural_errors=reply["natural_errors"],
+        effective_clusters=reply["effective_clusters"],
+        **scalars(reply, "n_rows n_units r2 test_df"),
+    )
