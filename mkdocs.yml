@@ -32,6 +32,7 @@ nav:
       - vignettes/6_partial_pooling.md
       - vignettes/7_longitudinal_trial.md
       - vignettes/8_staggered_treatment.md
+      - vignettes/9_panel_econometrics.md
   - Data: [installing.md, panels.md, files.md, formulas.md]
   - Inference: [linear-models.md, feglm.md, standard-errors.md, classic-models.md, did.md, gee-and-mixed-models.md, mixed-models.md, bayes.md, verification.md, audit.md]
   - Prediction: [comparing-models.md, splits-and-leakage.md, networks.md]

@@ -11,11 +11,15 @@ from .errors import PanelproofError as PanelproofError
 from .errors import PanelproofWarning as PanelproofWarning
 from .estimators.bayes.api import bayes as bayes
 from .estimators.bayes.api import bayes_priors as bayes_priors
+from .estimators.classic.api import between as between
 from .estimators.classic.api import first_difference as first_difference
+from .estimators.classic.api import random_effects as random_effects
+from .estimators.classic.hausman import hausman as hausman
 from .estimators.did.api import did as did
 from .estimators.did.bacon import bacon as bacon
 from .estimators.feglm.api import feglm as feglm
 from .estimators.gee.api import gee as gee
+from .estimators.gmm.api import gmm as gmm
 from .estimators.lasso.api import lasso_select as lasso_select
 from .estimators.linear.api import feols as feols
 from .estimators.linear.api import fepois as fepois

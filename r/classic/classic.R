@@ -3,7 +3,8 @@
 
 fit_classic <- function(model, estimator, vcov, contrasts, many_clusters) {
   need_package("plm", model$minimum_versions)
-  found <- switch(estimator, first_difference = plm_differences)(settle_sample(model))
+  estimate <- switch(estimator, first_difference = plm_differences, between = plm_between, random_effects = plm_random)
+  found <- estimate(settle_sample(model))
   sample <- found$sample
   within <- unname(found$regressors)
   residuals <- found$fit$residuals
@@ -19,7 +20,7 @@ fit_classic <- function(model, estimator, vcov, contrasts, many_clusters) {
       refuse("EstimationError", "The sample has one cluster. Cluster by another column, or use vcov='iid'.")
     }
   }
-  effective <- effective_number(outcome_weights(state), clusters)
+  effective <- pmin(effective_number(outcome_weights(state), clusters), many_clusters)
   vcov <- or_else(vcov, if (min(effective) >= many_clusters) "CR1" else "CR2")
   outcome <- drop(within %*% found$fit$coef) + residuals
   total <- sum((outcome - if ("(Intercept)" %in% found$columns) mean(outcome) else 0)^2)
@@ -29,6 +30,7 @@ fit_classic <- function(model, estimator, vcov, contrasts, many_clusters) {
     covariance = classic_covariance(state, clusters, vcov), n_clusters = max(clusters),
     natural_errors = sqrt(inverse_information(state) * total / length(outcome)), effective_clusters = effective,
     n_rows = length(outcome), n_units = max(units), r2 = 1 - sum(residuals^2) / total,
+    variances = as.numeric(found$variances), own_variances = isTRUE(found$own_variances),
     test_df = if (length(contrasts)) joint_df(state, clusters, contrasts) else 0
   )
 }
@@ -58,7 +60,7 @@ call_plm <- function(outcome, regressors, units, model) {
   data <- data.frame(unit = units, row = sequence(tabulate(units)), y = outcome, regressors)
   fit <- plm::plm(formula, data, index = c("unit", "row"), model = model)
   coef <- unname(coef(fit)[ifelse(is_constant, "(Intercept)", colnames(regressors))])
-  list(coef = coef / ifelse(is_constant, regressors[1, ], 1), residuals = as.numeric(fit$residuals))
+  list(coef = coef / ifelse(is_constant, regressors[1, ], 1), residuals = as.numeric(fit$residuals), plm = fit)
 }
 
 plm_pooled <- function(design, outcome, units) {

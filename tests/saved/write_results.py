@@ -19,7 +19,12 @@ def results():
     units = panel.data["unit"].factorize()[0]
     rollout = panel.assign(d=(panel.data["year"] - panel.data["year"].min() >= 2 + 2 * (units % 4)) * 1)
     weak = pp.feols("y ~ 1 | unit | x ~ l(x)", panel, **PYTHON)
+    random = pp.random_effects("y ~ x", panel, mundlak=True)
     return {
+        "random_effects": random,
+        "first_difference": pp.first_difference("y ~ x", panel),
+        "gmm": pp.gmm("y ~ l(y) + x", panel, system=True, collapse=True),
+        "serial_correlation": random.serial_correlation(),
         "feols": fit,
         "did": pp.did("y ~ x", rollout, treated="d", **PYTHON).by("event"),
         "bacon": pp.bacon("y ~ d", rollout, **PYTHON),

@@ -11,6 +11,8 @@ from panelproof.auditing.linear import Engine
 from panelproof.auditing.recipes import Recipe
 from panelproof.auditing.regressions import Regression, audit_regression
 from panelproof.auditing.verdict import Audit
+from panelproof.engines.python.sample import combine
+from panelproof.estimators.classic.variances import swamy_arora, unit_means
 
 _TRANSFORMED = ("RandomEffects", "BetweenOLS", "FirstDifferenceOLS")
 _RESULTS = ("PanelResults", "PanelEffectsResults", "RandomEffectsResults", "IVResults", "OLSResults")
@@ -129,32 +131,10 @@ def _transformed(name: str, data: pd.DataFrame, result: Any) -> pd.DataFrame:
         earlier = data.set_axis(pd.MultiIndex.from_arrays([units, periods + 1]))
         changes = data - earlier.reindex(pd.MultiIndex.from_arrays([units, periods])).to_numpy()
         return changes.reindex(result.resids.index)
-    units = pd.factorize(data.index.codes[0])[0]
-    means, sizes = data.groupby(units).mean().to_numpy(), np.bincount(units)
-    reported = result.variance_decomposition["Effects"]
-    residual, effects = _variance_components(data.to_numpy() - means[units], means, sizes)
+    data = data[[*data.columns[1:], 0]]  # the outcome goes last
+    units, columns = combine([data.index.codes[0]]), np.asfortranarray(data, dtype=float)
+    means, reported = unit_means(columns, units), result.variance_decomposition["Effects"]
     # The result does not record whether small_sample=True chose the second of these.
-    effect = min(effects, key=lambda variance: abs(variance - reported))
-    shares = 1 - np.sqrt(residual / (sizes * effect + residual))
-    return data - shares[units, None] * means[units]
-
-
-def _variance_components(
-    within: np.ndarray, means: np.ndarray, sizes: np.ndarray
-) -> tuple[float, list[float]]:
-    """Swamy and Arora's estimates, with the harmonic mean of the sizes and as Baltagi and Chang weight them."""
-    scales = np.sqrt((within**2).sum(axis=0) + sizes @ means**2)[1:]
-
-    def regress(columns: np.ndarray) -> tuple[float, np.ndarray]:
-        basis, singular, _ = np.linalg.svd(columns[:, 1:] / scales, full_matrices=False)
-        basis = basis[:, singular > 1e-11]
-        return float(np.square(columns[:, 0] - basis @ (basis.T @ columns[:, 0])).sum()), basis
-
-    squares, basis = regress(within)
-    residual = squares / (len(within) - len(means) - basis.shape[1])
-    squares, basis = regress(means)
-    df = len(means) - basis.shape[1]
-    harmonic = squares / df - residual * np.mean(1 / sizes)
-    squares, basis = regress(means * np.sqrt(sizes)[:, None])
-    weighted = (squares - df * residual) / (len(within) - sizes @ np.square(basis).sum(axis=1))
-    return residual, [max(harmonic, 0), max(weighted, 0)]
+    candidates = [swamy_arora(columns, means, units, harmonic) for harmonic in (True, False)]
+    variances = min(candidates, key=lambda candidate: abs(candidate.unit - reported))
+    return (data - (means * variances.shares(units.sizes)[:, None])[units.codes]).sort_index(axis=1)

@@ -31,4 +31,5 @@ def compare_answers(model: BoundModel, r: Answer, python: Answer) -> list[Check]
         close("degrees of freedom", [*r.covariance.df, r.test_df], [*python.covariance.df, python.test_df]),
         close("effective clusters", r.effective_clusters, python.effective_clusters),
         close("R²", r.r2, python.r2, 1),
+        close("variance components", r.variances, python.variances, sum(r.variances)),
     ]

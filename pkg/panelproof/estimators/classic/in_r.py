@@ -1,9 +1,10 @@
 """The classic estimators in the R engine."""
 
 from panelproof.engines.r.models import call_on
-from panelproof.estimators.classic.records import MANY_CLUSTERS, Answer, Request
+from panelproof.estimators.classic.records import Answer, Request
 from panelproof.estimators.common.in_r import read_design, scalars
 from panelproof.estimators.linear.records import Covariance
+from panelproof.estimators.linear.specification import MANY_CLUSTERS
 from panelproof.formula.model import BoundModel
 
 
@@ -24,5 +25,10 @@ def fit(model: BoundModel, request: Request) -> Answer:
         covariance=covariance,
         natural_errors=reply["natural_errors"],
         effective_clusters=reply["effective_clusters"],
-        **scalars(reply, "n_rows n_units r2 test_df"),
+        variances=tuple(reply["variances"].tolist()),
+        **scalars(reply, "n_rows n_units r2 test_df own_variances"),
     )
+
+
+def breusch_pagan(model: BoundModel) -> float:
+    return call_on(model, "breusch_pagan").item()

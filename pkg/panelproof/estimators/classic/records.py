@@ -8,8 +8,6 @@ from panelproof.estimators.common.records import Design
 from panelproof.estimators.linear.records import Covariance
 
 COVARIANCES = ("iid", "CR0", "CR1", "CR2", "CR3")
-# With this many effective clusters behind every coefficient, CR1 holds its size and CR2 only costs time.
-MANY_CLUSTERS = 200
 
 
 class Request(NamedTuple):
@@ -24,8 +22,10 @@ class Answer(NamedTuple):
     vcov: str
     covariance: Covariance
     natural_errors: np.ndarray  # the standard errors of a fit that explains nothing
-    effective_clusters: np.ndarray
+    effective_clusters: np.ndarray  # counted up to MANY_CLUSTERS
     n_rows: int  # of the transformed regression
     n_units: int
     r2: float
     test_df: float  # of the request's contrasts, or 0
+    variances: tuple[float, ...] = ()  # of random effects: the residual's and the unit's
+    own_variances: bool = False  # plm could not estimate them, so our R code did

@@ -32,15 +32,21 @@ def few_clusters(fit: Fit, is_few: np.ndarray, remedy: str = "") -> Iterator[Cau
         yield Caution(f"Few clusters inform {{terms}}, so p-values may be too small{remedy}.", terms)
 
 
-def lagged_outcome(fit: Fit) -> Iterator[Caution]:
+def outcome_lags(fit: Fit) -> tuple[str, ...]:
+    """The coefficients of the outcome's own past."""
     model = fit.model
-    if model.unit_codes is None or not model.has_shifts():
-        return
-    terms = tuple(
+    return tuple(
         name
         for name, key in zip(fit.coef.index, fit.keys, strict=True)
         if any(v in model.regressors.variables and _lags_outcome(model, v) for v, _ in key)
     )
+
+
+def lagged_outcome(fit: Fit) -> Iterator[Caution]:
+    model = fit.model
+    if model.unit_codes is None or not model.has_shifts():
+        return
+    terms = outcome_lags(fit)
     if not terms or fit.nobs >= _LONG_PANEL * len(np.unique(model.unit_codes[fit.used])):
         return
     dummies = [term for term in model.regressors.terms if model.variables[term[0]].levels is not None]
@@ -48,7 +54,8 @@ def lagged_outcome(fit: Fit) -> Iterator[Caution]:
     random = [block.grouping.variables for block in model.random_effects]
     if any(_is_unit(model, variables) for variables in fixed):
         yield Caution(
-            "With unit effects in a short panel, the lagged outcome {terms} is biased (Nickell 1981).", terms
+            "With unit effects in a short panel, the lagged outcome {terms} is biased (Nickell 1981). Use pp.gmm.",
+            terms,
         )
     elif any(_is_unit(model, variables) for variables in random):
         yield Caution(

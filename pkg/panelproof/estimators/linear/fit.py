@@ -20,6 +20,7 @@ from panelproof.estimators.linear import describe as describe
 from panelproof.estimators.linear import fixed_effects as effects
 from panelproof.estimators.linear.checks import compare_fits
 from panelproof.estimators.linear.covariance_options import choose_covariance, describe_covariance
+from panelproof.estimators.linear.cross_dependence import cross_dependence
 from panelproof.estimators.linear.in_python.fitting import PythonLinear
 from panelproof.estimators.linear.in_r import RLinear
 from panelproof.estimators.linear.records import (
@@ -31,6 +32,8 @@ from panelproof.estimators.linear.records import (
     Values,
 )
 from panelproof.estimators.linear.script import script
+from panelproof.estimators.linear.serial_correlation import serial_correlation
+from panelproof.estimators.linear.specification import SpecificationTest
 from panelproof.formula.binding import Clusters, with_clusters
 from panelproof.formula.labels import Labeller
 from panelproof.formula.model import BoundModel, Grouping
@@ -377,6 +380,14 @@ class LinearFit(RegressionFit):
     def mundlak(self) -> Test:
         """A cluster-robust test of random against fixed unit effects. A small p-value rejects random effects."""
         return diagnostics.mundlak(self)
+
+    def serial_correlation(self, vcov: str | None = None) -> SpecificationTest:
+        """Wooldridge's test. `vcov` is by default "CR2", or "CR1" with many clusters; "CR0" gives plm's statistic."""
+        return serial_correlation(self, vcov)
+
+    def cross_dependence(self) -> SpecificationTest:
+        """Pesaran's CD test for correlation between units. It is refused after time effects."""
+        return cross_dependence(self)
 
     def _wald_reference(self, matrix: np.ndarray) -> tuple[float, float]:
         if not self.request.is_satterthwaite:

@@ -1,0 +1,1 @@
+"""Difference and system GMM for dynamic panels."""

@@ -1,0 +1,2 @@
+FORMULA = "y ~ x + z"
+OPTIONS = {}
