@@ -135,7 +135,7 @@ class Inputs:
 
     def subgroups(self, names: Sequence[str]) -> tuple[np.ndarray, list[Setting]]:
         """Each used row's subgroup, or -1, and the values that define each."""
-        found = np.zeros(self.fit.nobs, dtype=np.int32)
+        found = np.zeros(np.count_nonzero(self.fit.used), dtype=np.int32)
         if not names:
             return found, [{}]
         coded = [self._coded(name) for name in names]

@@ -152,3 +152,8 @@ def test_refusals(engine):
 def test_a_lagged_outcome_points_to_gmm(function):
     (caution,) = function("n ~ l(n) + w", employment(), **PYTHON).cautions[:1]
     assert caution.terms == ("l(n)",) and "pp.gmm" in caution.text
+
+
+def test_margins_of_between_average_over_rows():
+    fit = pp.between("n ~ w", employment(), **PYTHON)
+    assert pp.margins(fit, ["w"], verify=False).coef["w"] == pytest.approx(fit.coef["w"])
