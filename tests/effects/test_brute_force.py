@@ -239,3 +239,4 @@ def test_absorbed_effects_under_other_links(frame, outcome, model):
         for rest in ("| year", "+ factor(year)")
     )
     np.testing.assert_allclose([first.coef, first.se], [second.coef, second.se], rtol=1e-5)
+    assert ("from few rows" in first.summary()) == ("link" in model)

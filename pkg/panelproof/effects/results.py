@@ -9,6 +9,7 @@ import pandas as pd
 
 from panelproof.effects.comparing import RATIOS
 from panelproof.effects.plots import plot_effects
+from panelproof.engines.python.sample import Sample
 from panelproof.errors import OptionError, UnsupportedError, counted
 from panelproof.estimators.common.fit import RegressionFit
 from panelproof.formula.hypothesis import Hypothesis
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 SLOPE = "slope"
+_LONG_PANEL = 100  # rows for each level of a fixed effect
 _RANDOM_EFFECTS = {
     "population": "integrated out",
     "zero": "set to zero",
@@ -101,6 +103,13 @@ class Effects(Derived):
 
     def _cautions(self) -> Iterator[Caution]:
         yield from super()._cautions()
+        fit = self.source
+        groups = max((effect.n for effect in Sample(fit.model, fit.used).effects()), default=0)
+        if fit.family == "binomial" and self.scale == "response" and fit.nobs < _LONG_PANEL * groups:
+            yield Caution(
+                "Each fixed effect is estimated from few rows. That biases average probabilities and their "
+                "changes, even where the coefficients are corrected, and the intervals do not allow for it."
+            )
         if self.effects == "fitted" and self.draws is None:
             yield Caution("The groups' fitted effects are taken as known, so the errors are too small.")
 
