@@ -45,6 +45,8 @@ def results():
         "margins": pp.margins(fit),
         "means": pp.means(gee, at={"x": [0, 1, 2]}),
         "contrasts": pp.means(gee, at={"x": [0, 1, 2]}).contrasts(),
+        "glmm": (mixed := pp.glmm("y ~ x + (1 | unit)", panel, df="kenward-roger", **PYTHON)),
+        "lr_test": pp.lr_test(pp.feols("y ~ x", panel, **PYTHON), mixed),
         "loo": posterior.loo(),
         "check": posterior.check(),
         "audit": pp.audit("y ~ x | unit", panel, coef={"x": 1.0}, se={"x": 0.2}, **PYTHON),
