@@ -92,8 +92,8 @@ _ESTIMATORS = (
     Estimator(
         "random_effects",
         "panelproof.estimators.classic.api",
-        diagnostics=("wald", "breusch_pagan", "serial_correlation", "cross_dependence"),
-        follow_ups=("combine",),
+        diagnostics=("wald", "breusch_pagan", "serial_correlation", "cross_dependence", "margins"),
+        follow_ups=("means", "combine"),
     ),
     Estimator("between", "panelproof.estimators.classic.api", diagnostics=("wald",), follow_ups=("combine",)),
     Estimator(

@@ -240,3 +240,12 @@ def test_absorbed_effects_under_other_links(frame, outcome, model):
     )
     np.testing.assert_allclose([first.coef, first.se], [second.coef, second.se], rtol=1e-5)
     assert ("from few rows" in first.summary()) == ("link" in model)
+
+
+def test_the_classic_estimators(frame):
+    fit = pp.random_effects("y ~ x * d", as_panel(frame))
+    found, expected = pp.margins(fit, "x"), fit.combine(f"x + {frame.d.mean()} * x:d")
+    assert found.verification.ok
+    np.testing.assert_allclose([found.coef, found.se, found.df], [expected.coef, expected.se, expected.df])
+    with pytest.raises(UnsupportedError, match="combine"):
+        pp.means(pp.first_difference("y ~ x * d", as_panel(frame), **PYTHON), "d")
