@@ -20,7 +20,7 @@ from panelproof.formula.compiler import in_factor_order
 from panelproof.formula.model import Block, BoundModel, spell_level
 
 MAX_AVERAGES = 2000
-_ON_TRANSFORMED_ROWS = ("first_difference", "between", "gmm")
+_ON_CHANGES = ("first_difference", "gmm")
 Names = str | Sequence[str] | None
 Setting = dict[str, Any]  # a value for each of some columns
 
@@ -58,9 +58,9 @@ class Inputs:
                 f"{caller} takes one fit that can predict, such as that of feols, gee, glmm or bayes, and got "
                 f"a {type(fit).__name__}. For functions of other estimates, use their combine method."
             )
-        if fit.estimator in _ON_TRANSFORMED_ROWS:
+        if fit.estimator in _ON_CHANGES:
             raise UnsupportedError(
-                f"{caller} averages over rows, and {fit.estimator} fits their changes or means. "
+                f"{caller} averages over rows, and {fit.estimator} fits their changes. "
                 "For effects, use the fit's combine method."
             )
         self.fit, self.model = fit, fit.model
