@@ -58,6 +58,8 @@ def simulate(units=25, years=range(2000, 2023)):
 
 def ours(data, models, **options):
     options = {"split": pp.TimeSplit(ORIGIN), "known": "all", "n_jobs": N_JOBS, **options}
+    # The peers' scripts predict levels.
+    options = {"own_past": False, **options}
     board = pp.compare(pp.Panel(data, "id", "year"), "y", FEATURES, models, **options)
     assert board.ok, board
     return board
@@ -173,7 +175,7 @@ def small():
 def million():
     print("\n## Scale: 10 features, 20 periods, the last 4 forecast, one core\n")
     print("| Rows | Models | Time | Peak memory | The data frame |\n|---|---|---|---|---|", flush=True)
-    for models in ("persistence,damped_trend,ols,twoway_fe,lasso", "boosting"):
+    for models in ("persistence,damped_trend,ols,twoway_fe,lasso", "boosting", "auto", "pp.forecast"):
         for units in (5000, 50_000):
             subprocess.run([sys.executable, __file__, "--at-scale", str(units), models], check=True)
 
@@ -181,7 +183,10 @@ def million():
 def at_scale(units, models):
     data = simulate(units, range(2002, 2022))
     start = time.process_time()
-    ours(data, models.split(","), n_jobs=1)
+    if models == "pp.forecast":
+        pp.forecast(pp.Panel(data, "id", "year"), "y", FEATURES, horizon=4)
+    else:
+        ours(data, models.split(","), n_jobs=1, own_past=True)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
     print(
         f"| {len(data):,} | {models.replace(',', ', ')} | {time.process_time() - start:.1f} s | {peak:,.0f} MB "

@@ -57,11 +57,17 @@ board = pp.compare(
     panel,
     target="deaths",
     features=["beertax", "unemp", "log(income)"],
-    models=["persistence", "damped_trend", "twoway_fe", "forest"],
+    models=["persistence", "auto", "twoway_fe", "forest"],
     split=pp.TimeSplit(last_train=1986),
     budget="small",
 )
 board.plot()
+
+# %% [markdown]
+# `forecast` fits any of these models to all the years, and goes on past the last.
+
+# %%
+pp.forecast(panel, "deaths", horizon=3).plot()
 
 # %% [markdown]
 # ## Into the paper

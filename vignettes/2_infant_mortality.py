@@ -94,27 +94,33 @@ fit.lag_check()[["estimate", "lagged_estimate", "same_sign"]]
 # ## Predict
 #
 # We train up to five years before the end. As in the study, the test years' predictors count as known, and `+unit`
-# gives a learner a column for each country. All tuning happens inside the training years. `damped_trend` is not in
-# the study: it smooths each country's own past.
+# gives a learner a column for each country. `own_past=False` keeps the study's design, in which no fitted model has
+# the outcome's past as an input. All tuning happens inside the training years. `damped_trend` and `auto` are not in
+# the study: they forecast from each country's own past.
 
 # %%
 published = {
-    "persistence": 0.534,
-    "unit_mean": 2.094,
-    "ols": 1.835,
-    "log_linear": 1.067,
-    "twoway_fe": 1.333,
-    "fe_trend": 1.442,
-    "forest": 0.631,
-    "forest+unit": 0.578,
-    "boosting": 0.700,
-    "boosting+unit": 0.559,
-    "mlp": 0.679,
-    "mlp+unit": 0.761,
+    "persistence": (0.534, 0.382, 0.737),
+    "unit_mean": (2.094, 1.511, -3.055),
+    "ols": (1.835, 1.499, -2.114),
+    "log_linear": (1.067, 0.841, -0.053),
+    "twoway_fe": (1.333, 0.979, -0.645),
+    "fe_trend": (1.442, 1.120, -0.924),
+    "forest": (0.631, 0.504, 0.632),
+    "forest+unit": (0.578, 0.470, 0.691),
+    "boosting": (0.700, 0.536, 0.547),
+    "boosting+unit": (0.559, 0.428, 0.711),
+    "mlp": (0.679, 0.530, 0.574),
+    "mlp+unit": (0.761, 0.645, 0.464),
 }
-options = {"features": features, "models": [*published, "damped_trend"], "known": "all", "budget": budget}
+models = [*published, "damped_trend", "auto"]
+options = {"features": features, "models": models, "known": "all", "own_past": False, "budget": budget}
 board = pp.compare(panel, "imr", split=pp.TimeSplit(origin), **options)
-beside(board.scores.set_index("model")["rmse"], pd.Series(published)).sort_values("ours")
+scores = board.scores.set_index("model")[["rmse", "mae", "r2"]]
+if folder:
+    theirs = pd.DataFrame(published.values(), list(published), ["rmse", "mae", "r2"])
+    scores = scores.join(theirs, rsuffix=", published")
+scores.sort_values("rmse").round(3)
 
 # %%
 board.plot("differences", against="persistence")
@@ -122,10 +128,19 @@ board.plot("differences", against="persistence")
 # %% [markdown]
 # ## Check
 #
-# Is it flexibility that helps, or knowing the country? Each cell is the mean RMSE of its models.
+# Is it flexibility that helps, or knowing the country? Each cell is the mean RMSE of its models. They are
+# the same models without and with the country, so that nothing else differs along a row.
 
 # %%
-board.two_by_two().round(3)
+pairs = ["ols", "fe_trend", "forest", "forest+unit", "boosting", "boosting+unit", "mlp", "mlp+unit"]
+board.two_by_two(models=pairs).round(3)
+
+# %% [markdown]
+# Persistence knows each country's last value, and those models do not. By default, `compare` gives it to them too.
+
+# %%
+fair = ["persistence", "ols", "forest", "boosting"]
+pp.compare(panel, "imr", features, fair, split=pp.TimeSplit(origin), known="all", budget=budget)
 
 # %% [markdown]
 # Errors grow with the horizon. The study gives persistence an R² of 0.806 in the first two years and 0.678 in the

@@ -22,6 +22,7 @@ import panelproof as pp
 
 budget = os.environ.get("PANELPROOF_BUDGET", "default")
 # A few people spent many days in hospital. Under a log link, the raw count would extrapolate wildly.
+# As published, hospvis for 1988 is a copy of 1987. No input comes from that year.
 survey = pp.datasets.load("rwm5yr").assign(log_hospital=lambda d: np.log1p(d.hospvis))
 if budget == "small":
     survey = survey.filter(lambda d: d.id % 4 == 0)
@@ -82,9 +83,13 @@ board.plot("differences", against="gee")
 
 # %% [markdown]
 # ## How much history is needed?
+#
+# With one earlier wave, the study's classical model is a Poisson GLM.
 
 # %%
-waves = pp.compare(panel, "docvis", features, ["unit_mean", "gee", "gru"], history=[1, 2, 3], **options)
+waves = pp.compare(
+    panel, "docvis", features, ["unit_mean", "glm", "gee", "gru"], history=[1, 2, 3], **options
+)
 waves.plot("history")
 
 # %% [markdown]

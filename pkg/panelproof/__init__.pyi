@@ -28,6 +28,7 @@ from .estimators.linear.bootstrap import wild_bootstrap as wild_bootstrap
 from .estimators.mixed.api import glmm as glmm
 from .loading import load as load
 from .predict.comparison import compare as compare
+from .predict.forecasting.api import forecast as forecast
 from .predict.splitting.splits import RandomSplit as RandomSplit
 from .predict.splitting.splits import RollingSplit as RollingSplit
 from .predict.splitting.splits import TimeSplit as TimeSplit

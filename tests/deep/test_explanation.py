@@ -115,5 +115,6 @@ def test_the_plot_draws_the_top_features_beside_other_rankings(explained):
     found = replace(explained[2], target="$visits$")
     bars, violins, wald = found.plot({"GEE": {"a": 1.0, "b": 9.0, "c": 4.0}}, top=2).axes
     assert [bar.get_width() for bar in bars.patches] == list(found.importance()[:2])
-    assert len(violins.collections) == 2
+    *bodies, dots = violins.collections
+    assert len(bodies) == 2 and np.ptp(dots.get_array()) > 0.5
     assert [label.get_text() for label in wald.get_yticklabels()] == ["b", "c"]

@@ -70,7 +70,13 @@ def test_permutation_importance_of_a_line(planted):
 def test_partial_dependence_of_a_line_has_its_slope():
     data = DATA.dropna()
     board = pp.compare(
-        pp.Panel(data, "id", "year"), "y", ["size", "colour"], "ols", split=pp.TimeSplit(2006), trend=False
+        pp.Panel(data, "id", "year"),
+        "y",
+        ["size", "colour"],
+        "ols",
+        split=pp.TimeSplit(2006),
+        trend=False,
+        own_past=False,
     )
     train = data[data["year"] <= 2006]
     theirs = (

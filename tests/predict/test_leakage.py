@@ -19,6 +19,7 @@ CANNOT_SERVE = {
     **dict.fromkeys(("persistence", "unit_mean", "drift"), NO_PAST),
     **dict.fromkeys(("twoway_fe", "fe_trend", "ridge+unit"), UNSEEN),
     "damped_trend": NO_PAST | {"random"},
+    "auto": NO_PAST | {"random", "unit, counts, history"},
     "log_linear": COUNTS,
 }
 # These three run R or a sampler, and have a file of their own.
@@ -37,8 +38,26 @@ def test_it_holds_for_own_regressors_medians_trimming_and_lags(scenario):
     assert assert_no_leakage("forest+median", scenario)
 
 
+@pytest.mark.parametrize("scenario", ["time", "time, counts, history"])
+@pytest.mark.parametrize("model", ["ols", "ridge+unit"])
+def test_it_holds_without_the_targets_own_past(model, scenario):
+    assert assert_no_leakage(model, scenario, own_past=False)
+
+
+@pytest.mark.parametrize("model", ["ols", "auto"])
+def test_the_check_catches_a_past_that_runs_beyond_the_origin(model, monkeypatch):
+    def pose(source, past, unit, wave, origin, history):
+        return honest(source, source, unit, wave, wave - 1, history)
+
+    honest = tasks.pose
+    monkeypatch.setattr(tasks, "pose", pose)
+    with pytest.raises(AssertionError, match="Predictions moved"):
+        assert_no_leakage(model, "time", features=["policy"])
+
+
 def test_lagged_targets_stay_at_the_origin_even_if_all_is_known():
     assert assert_no_leakage("ols", "time", features=[*FEATURES, "l(y, 1)", "d(x)", "l(z, 2)"])
+    assert assert_no_leakage("auto", "time", features=[*FEATURES, "l(y, 1)", "d(x)", "l(z, 2)"])
     assert assert_no_leakage("ols", "time", features=["policy", "l(y, 1)"], known="all")
 
 
@@ -136,7 +155,7 @@ def test_inner_splits_have_the_outer_kind(scenario):
         assert set(rows.unit).isdisjoint(inner.rows.unit) == ("unit" in split.kind)
 
 
-@pytest.mark.parametrize("model", ["damped_trend", "ridge", "ensemble"])
+@pytest.mark.parametrize("model", ["auto", "damped_trend", "ridge", "ensemble"])
 def test_forecasts_do_not_depend_on_how_many_periods_follow(model):
     data = simulate(periods=14)
     short, long = (

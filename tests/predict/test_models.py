@@ -27,6 +27,8 @@ NUMBERS = ["x", "z", "policy"]
 
 def race(models, data=DATA, features=NUMBERS, **options):
     options = {"split": pp.TimeSplit(2006), "known": "all", "n_jobs": 1, "resamples": 100, **options}
+    # The references predict levels. test_own_past.py has those of the default design.
+    options = {"own_past": False, **options}
     board = pp.compare(pp.Panel(data, "id", "year"), "y", features, models, **options)
     assert board.ok, board.scores["note"].tolist()
     return board
@@ -241,6 +243,8 @@ def test_trimming_leaves_test_rows_alone_unless_asked():
 
 
 EVERY = [
+    "auto",
+    "ols",
     "drift",
     "damped_trend",
     "twoway_fe",

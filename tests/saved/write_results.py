@@ -39,6 +39,7 @@ def results():
         "bootstraps": pp.wild_bootstrap(fit, ["x", "l(x)"], reps=99, seed=0),
         "sunab": pp.feols("y ~ sunab(first, year) | unit + year", staggered, vcov="CR1", **PYTHON),
         "lasso": lasso,
+        "forecast": pp.forecast(panel, "y", horizon=2),
         "selected": pp.gee(lasso.formula, panel, **PYTHON),
         "side_by_side": pp.side_by_side([gee, glmm, posterior]),
         "combine": posterior.combine("exp(x)"),

@@ -109,6 +109,29 @@ def build_parser() -> argparse.ArgumentParser:
         "--out", metavar="FILE", help="save the panel in long form: a new .csv or .parquet file"
     )
 
+    forecast = command(
+        "forecast",
+        "forecasts:forecast",
+        "forecast each unit of a file, with intervals",
+        "eu.csv imr --unit country --time year --horizon 5 --out forecasts.csv --plot fan.png",
+        "sales.csv sales --unit shop --time month --feature price --known price",
+    )
+    _add_file(forecast)
+    forecast.add_argument("target", metavar="TARGET", help="a column, or an expression such as 'log(gdp)'")
+    forecast.add_argument("--horizon", type=int, default=5, help="time steps ahead (default: %(default)s)")
+    forecast.add_argument("--model", default="auto", help="any model's name (default: %(default)s)")
+    forecast.add_argument("--level", type=float, default=0.9, help="of the intervals (default: %(default)s)")
+    forecast.add_argument("--feature", action="append", help="a column or an expression; repeat it")
+    forecast.add_argument(
+        "--known",
+        action="append",
+        metavar="FEATURE",
+        help="its future values are in rows with a blank target",
+    )
+    forecast.add_argument("--out", metavar="FILE", help="save the forecasts: a new .csv or .parquet file")
+    forecast.add_argument("--plot", metavar="FILE", help="save a fan chart: a new .png, .pdf or .svg file")
+    forecast.add_argument("--show", action="append", metavar="UNIT", help="a unit for the chart; repeat it")
+
     run = command(
         "run", "studies:run", "run a study file, from data to report", "study.toml", "study.toml --check"
     )

@@ -18,7 +18,7 @@ def _given(arguments: Namespace, *names: str) -> dict[str, Any]:
     return {name: value for name, value in vars(arguments).items() if name in names and value is not None}
 
 
-def _read(arguments: Namespace) -> Panel:
+def read_file(arguments: Namespace) -> Panel:
     options = _given(arguments, *arguments.reading)
     if "where" in options:
         options["where"] = {
@@ -36,7 +36,7 @@ def describe(arguments: Namespace) -> Reply:
     out = arguments.out and Path(arguments.out)
     if out and (out.exists() or out.suffix.lower() not in (".csv", ".parquet")):
         raise OptionError(f"--out takes a new file that ends in .csv or .parquet, which {out} is not.")
-    panel = _read(arguments)
+    panel = read_file(arguments)
     if out:
         write_frame(panel.data.reset_index(drop=True), out)
     description = panel.describe()
@@ -88,7 +88,7 @@ def fit(arguments: Namespace) -> Reply:
     if arguments.bootstrap is not None:
         check_bootstrap(estimator, {"reps": arguments.reps, "seed": arguments.seed})
     _spare_the_input(arguments, arguments.table)
-    panel = _read(arguments)
+    panel = read_file(arguments)
     result = estimator.load()(arguments.formula, panel, **options)
     shown: list[Any] = [result]
     data = {"panel": repr(panel), "notes": panel.notes, **result.as_data()}
@@ -112,7 +112,7 @@ def audit(arguments: Namespace) -> Reply:
     if len(coef) < len(arguments.term):
         raise OptionError("A --term is given twice. Give each once.")
     names = ("nobs", "convention", "estimator", "cluster", "weights", "vcov", "lag", "engine")
-    found = pp.audit(arguments.formula, _read(arguments), coef=coef, se=se, **_given(arguments, *names))
+    found = pp.audit(arguments.formula, read_file(arguments), coef=coef, se=se, **_given(arguments, *names))
     data = {
         "ok": found.ok,
         "status": found.status,

@@ -17,12 +17,13 @@ from panelproof.errors import DataError, OptionError, check_choice, check_level,
 from panelproof.predict.board.assembly import assemble
 from panelproof.predict.board.board import Board
 from panelproof.predict.board.units import profiles_of
+from panelproof.predict.inputs.cautions import note_gaps, warn_of_copied_waves
 from panelproof.predict.inputs.task import Setup
 from panelproof.predict.inputs.variables import names_in, read_table, warn_of_copies
 from panelproof.predict.models.registry import read_models
 from panelproof.predict.running.checkpoint import Checkpoint
 from panelproof.predict.running.jobs import Job, Plan
-from panelproof.predict.running.planning import plan_arms, read_history, read_splits
+from panelproof.predict.running.planning import cells_read, plan_arms, read_history, read_splits, season_of
 from panelproof.predict.running.runner import Runner
 from panelproof.predict.splitting.splits import Split
 from panelproof.preparing import Prepared, in_two_steps
@@ -40,6 +41,7 @@ def compare(
     split: Split | Sequence[Split],
     known: Sequence[str] | str = (),
     history: int | Sequence[int] | None = None,
+    own_past: bool = True,
     aim: str = "mean",
     count: bool | None = None,
     trend: bool = True,
@@ -68,9 +70,11 @@ def compare(
             or with `history`, the others enter as of the origin.
         history: Predict from this many earlier waves of the target and features. Under a unit split it is
             each unit's last wave that is predicted. A list compares several lengths on the same rows.
+        own_past: In a forecast, give regressions and learners the target's own past, and let them predict its
+            change, with a fit for each horizon. With False, they predict its level from the features.
         aim: "mean", which RMSE rewards, or "median", which MAE rewards.
         count: Whether the target is a count. By default, it is if its training values are 0, 1, 2 and so on.
-        trend: Give regressions and learners the date as a number.
+        trend: Give regressions and learners the date as a number, where they predict levels.
         trim: Leave out training rows whose target is above this training quantile, such as 0.99.
         trim_test: Leave out test rows above it too. That changes what is estimated, so the label says so.
         groups: Columns to save with the board, for `scores_by` after `load`.
@@ -104,6 +108,7 @@ def compare(
         "count": None if count is None else bool(count),
         "trend": bool(trend),
         "trim": trim,
+        "own_past": bool(own_past),
     }
     about = {"level": check_level(level), "resamples": whole("resamples", resamples, 100, 100_000), **options}
     n_jobs, entries = _processes(n_jobs), read_models(models)
@@ -114,10 +119,13 @@ def compare(
         raise DataError(
             f"count=True, but {target} reaches {np.nanmin(table.y):g}. A count is never negative."
         )
-    arms, described = plan_arms(panel, table, splits, histories, Setup("time", **options), bool(trim_test))
+    setup = Setup("time", season=season_of(panel), **options)
+    arms, described = plan_arms(panel, table, splits, histories, setup, bool(trim_test))
+    read = cells_read(table, arms)
+    notes += note_gaps(table, read)
     if left_out := panel.n_units - min(int(arm.table.is_last.sum()) for arm in arms):
         notes.append(f"Left out: {counted(left_out, 'unit')} with no target just before the last wave.")
-    notes += warn_of_copies(table)
+    notes += warn_of_copies(table) + warn_of_copied_waves(table, read, panel.keys.times)
     jobs = [
         Job(a, fold, name, entry.model, entry.aim or arm.setup.aim, arm.setup.seed)
         for a, arm in enumerate(arms)
@@ -134,6 +142,8 @@ def compare(
         "times": [str(label) for label in grid.waves] if grid.clock == "label" else None,
         "panel": repr(panel),
         "notes": notes,
+        "on_changes": [name for name, entry in entries.items() if entry.model.poses_changes],
+        "remarks": {name: entry.model.remark for name, entry in entries.items() if entry.model.remark},
         "versions": {
             "panelproof": __version__,
             **{name: version(name) for name in ("scikit-learn", "numpy")},

@@ -15,7 +15,7 @@ from panelproof.errors import OptionError, UnsupportedError, check_choice, check
 from panelproof.predict.board import describing, explaining, presenting, reporting, scoring, storage
 from panelproof.predict.board.conformal import conformal_bounds
 from panelproof.predict.board.explaining import Explanation
-from panelproof.predict.board.live import Live
+from panelproof.predict.board.live import CONDITIONS, Live
 from panelproof.predict.board.results import Results, Which, labelled
 from panelproof.predict.inputs.variables import names_in
 from panelproof.predict.running.jobs import OK
@@ -104,7 +104,8 @@ class Board(Results, Described):
     ) -> pd.DataFrame:
         """Conformal prediction intervals: the rows of `predictions`, with `low`, `high` and `covered`.
 
-        Each model is refitted on the inner splits of its training fold, and its errors there set the width.
+        Each model is refitted on splits of its training fold. Its errors there set the width, which follows
+        the row's size, its unit's volatility and the horizon.
 
         Args:
             model: By default all or, on a loaded board, all that were calibrated.
@@ -126,9 +127,17 @@ class Board(Results, Described):
             calibration = self._refitted(
                 "calibration", split=fit["split"], model=fit["model"], fold=fit["fold"]
             )
-            low, high = conformal_bounds(
-                calibration, rows, level, fit["count"], "time" in kinds[fit["split"]]
-            )
+            is_test = calibration["actual"].isna()
+            conditions = calibration.reindex(columns=CONDITIONS)[is_test].to_dict("list")
+            if not is_test.any():
+                # Release 0.1.0 saved no conditions.
+                conditions = {
+                    "volatility": np.nan,
+                    "lowest": 0 if fit["count"] else -np.inf,
+                    "highest": np.inf,
+                }
+            test, forecasts = rows.assign(**conditions), "time" in kinds[fit["split"]]
+            low, high = conformal_bounds(calibration[~is_test], test, level, forecasts)
             tables.append(rows.assign(low=low, high=high, covered=rows["actual"].between(low, high)))
         return pd.concat(tables, ignore_index=True)
 

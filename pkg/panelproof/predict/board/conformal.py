@@ -3,29 +3,57 @@
 import numpy as np
 import pandas as pd
 
+# Before any evidence, errors grow a little faster with the horizon than a random walk's.
+USUAL_GROWTH = 0.6
+PRIOR_ROWS = 3
+
 
 def conformal_bounds(
-    calibration: pd.DataFrame, test: pd.DataFrame, level: float, count: bool, forecasts: bool
+    calibration: pd.DataFrame, test: pd.DataFrame, level: float, forecasts: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Split-conformal bounds. They widen with the horizon and, for a count, with the prediction."""
+    """Split-conformal bounds, in proportion to the error that is to be expected of each row.
+
+    Both tables hold `predicted`, `horizon` and `volatility`. `calibration` adds `actual`, and `test` the
+    outcome's `lowest` and `highest`.
+    """
     errors = (calibration["actual"] - calibration["predicted"]).abs().to_numpy()
-    power = _growth(errors, calibration["horizon"].to_numpy()) if forecasts else 0.0
-
-    def spread(rows: pd.DataFrame) -> np.ndarray:
-        by_size = np.sqrt(rows["predicted"].to_numpy().clip(min=0) + 1) if count else 1
-        return rows["horizon"].to_numpy(dtype=float) ** power * by_size
-
-    scores = np.sort(errors / spread(calibration))
+    spread = _expected_errors(pd.concat([calibration, test]), errors, forecasts)
+    scores = np.sort(errors / spread[: len(errors)])
     rank = int(np.ceil((len(scores) + 1) * level - 1e-9))
-    half = (scores[rank - 1] if rank <= len(scores) else np.inf) * spread(test)
-    predicted = test["predicted"].to_numpy()
-    return np.maximum(predicted - half, 0 if count else -np.inf), predicted + half
+    half = (scores[rank - 1] if rank <= len(scores) else np.inf) * spread[len(errors) :]
+    predicted, limits = test["predicted"].to_numpy(), test[["lowest", "highest"]].to_numpy().T
+    return (predicted - half).clip(*limits), (predicted + half).clip(*limits)
 
 
-def _growth(errors: np.ndarray, horizons: np.ndarray) -> float:
-    """The power of the horizon by which errors grow. With one horizon to go by, a random walk's."""
-    means = pd.Series(errors).groupby(horizons).mean()
-    means = means[means > 0]
-    if len(means) < 2:
-        return 0.5
-    return float(np.polyfit(np.log(means.index), np.log(means), 1)[0].clip(0, 1.5))
+def _expected_errors(rows: pd.DataFrame, errors: np.ndarray, forecasts: bool) -> np.ndarray:
+    """Powers of each row's size, volatility and horizon. They are learned from the first rows' `errors`."""
+    size, known = rows["predicted"].abs().to_numpy(), slice(len(errors))
+    size = np.log(size + (np.quantile(size[known], 0.1) / 2 or size[known].mean() / 10 or 1))
+    columns, prior = [size], [0.0]
+    volatility = rows["volatility"].to_numpy(dtype=float)
+    seen = np.flatnonzero(~np.isnan(volatility[known]))
+    if volatility[seen].any():
+        # A few changes say little, so they are averaged with what is usual at the unit's size.
+        usual = _power_law(size[:, None], seen, volatility[seen], np.zeros(1))
+        columns.append(np.log(np.where(np.isnan(volatility), 1, 0.3 + 0.7 * volatility / usual)))
+        prior.append(0.5)
+    if forecasts:
+        columns.append(np.log(rows["horizon"].to_numpy(dtype=float)))
+        prior.append(USUAL_GROWTH)
+    return _power_law(np.column_stack(columns), np.arange(len(errors)), errors, np.array(prior))
+
+
+def _power_law(logs: np.ndarray, known: np.ndarray, y: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    """The fitted means of a gamma regression on the `known` rows, with powers shrunk to the `prior`."""
+    if not y.any():
+        return np.ones(len(logs))
+    logs = logs - logs[known].mean(axis=0)
+    x, powers, level = logs[known], prior, y.mean()
+    information = x.T @ x + PRIOR_ROWS * np.eye(len(prior))
+    for _ in range(15):
+        # Capped, so that one wild error does not set the width of all rows like it.
+        ratios = np.minimum(y / (level * np.exp(x @ powers)), 5)
+        level *= ratios.mean()
+        gradient = x.T @ (ratios / ratios.mean() - 1) - PRIOR_ROWS * (powers - prior)
+        powers = (powers + 0.7 * np.linalg.solve(information, gradient)).clip(-1.5, 1.5)
+    return level * np.exp(logs @ powers)

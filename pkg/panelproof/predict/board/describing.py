@@ -14,6 +14,25 @@ _SPLITS = {
 }
 
 
+def own_past(board: Results) -> list[str]:
+    """What the regressions and learners saw of the target's past in a forecast."""
+    about, splits = board.about, board.splits
+    names = joined(about["on_changes"]) if about.get("on_changes") else ""
+    with_history = splits["history"].notna().any()
+    if not names or not splits["kind"].isin(["time", "unit_time"] if with_history else ["time"]).any():
+        return []
+    if about["own_past"]:
+        return [
+            f"In forecasts, {names} saw the target's own past, with a fit for each horizon to its change since "
+            "the origin (or to its level, for small counts and 0/1 targets)."
+        ]
+    if with_history:
+        return [f"With own_past=False, {names} predicted the target's level, and not its change."]
+    return [
+        f"With own_past=False, {names} did not see the target's earlier values as inputs, which persistence does."
+    ]
+
+
 def sentences(board: Results) -> Iterator[str]:
     about, splits = board.about, board.splits
     features = f" from {joined(about['features'])}" if about["features"] else ""
@@ -35,6 +54,9 @@ def sentences(board: Results) -> Iterator[str]:
         )
     if lengths := sorted(set(splits["history"].dropna())):
         yield f"The number of earlier waves that the models saw was {joined(lengths)}."
+    yield from own_past(board)
+    for name, remark in about.get("remarks", {}).items():
+        yield f"The model {name} {remark}."
     if about["trim"]:
         yield f"Training rows whose target exceeds its {about['trim']} quantile were left out."
     yield f"Preparation and tuning ({about['budget']} budget) used each fold's training rows alone."

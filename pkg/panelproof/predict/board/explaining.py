@@ -56,7 +56,7 @@ class Explanation:
             return explanations.dependence_curves(self.values, leading["feature"].tolist(), title)
         if self.method == "permutation":
             return explanations.importance_bars(leading, title)
-        return explanations.shap_summary(leading, self.values, title, self.rankings, top)
+        return explanations.shap_summary(leading, self.values, self.inputs, title, self.rankings, top)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write `values` in full, as Parquet if the name ends so and otherwise as CSV."""

@@ -19,6 +19,7 @@ from panelproof.progress import progress_bar
 
 Record = Mapping[str, Any]  # a row of `board.fits`
 Key = tuple[str, str, int]  # split, model and fold
+CONDITIONS = ["volatility", "lowest", "highest"]
 
 
 def errors_frame(keys: Keys, parts: Sequence[tuple[Key, Mapping[str, np.ndarray]]]) -> pd.DataFrame:
@@ -64,7 +65,8 @@ class Live:
     def calibration(self, fits: Sequence[Record]) -> pd.DataFrame:
         outcomes = self._run([replace(self._again(fit), action="calibrate") for fit in fits], "Calibrating")
         parts = [(_key(fit), outcome.rows) for fit, outcome in zip(fits, outcomes, strict=True)]
-        return errors_frame(self.keys, parts).drop(columns=["unit", "time", "error"])
+        conditions = {name: np.concatenate([rows[name] for _, rows in parts]) for name in CONDITIONS}
+        return errors_frame(self.keys, parts).drop(columns=["unit", "time", "error"]).assign(**conditions)
 
     def reseeded(self, fits: Sequence[Record], seeds: Sequence[int]) -> list[pd.DataFrame]:
         outcomes = iter(

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from panelproof.errors import listing
+from panelproof.predict.board.describing import own_past
 from panelproof.predict.board.plots.parts import metric_name
 from panelproof.predict.board.results import spell
 from panelproof.predict.board.scoring import METRICS
@@ -63,6 +64,7 @@ def _information(board: "Board") -> list[str]:
             lines.append(f"Features enter as of the origin{but}.")
     if splits["history"].nunique() == 1:
         lines.append(f"Earlier waves used: {splits['history'].iloc[0]}.")
+    lines += own_past(board)
     if about["trim"]:
         lines.append(f"Training targets above their {about['trim']} quantile are left out.")
     intervals = (

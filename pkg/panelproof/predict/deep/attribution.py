@@ -58,7 +58,16 @@ def explain(
     table = pd.DataFrame(values[back], pd.MultiIndex.from_frame(data.rows), players)
     if inputs.seen.all() and reference.seen.all():
         table = table.drop(columns=SEEN, level="feature")
-    return Explanation(table, base, predicted[back], gap[back], data.target, method)
+    given = np.column_stack([_value_of(data, *player) for player in table.columns])
+    raw = pd.DataFrame(given, table.index, table.columns, dtype=float)
+    return Explanation(table, base, predicted[back], gap[back], data.target, method, raw)
+
+
+def _value_of(data: Sequences, name: str, wave: str) -> np.ndarray:
+    if wave not in data.waves and name in data.static_names:
+        return data.static[:, data.static_names.index(name)]
+    position = data.waves.index(wave) if wave in data.waves else -1
+    return data.values[:, position, data.names.index(name)] if name in data.names else data.seen[:, position]
 
 
 def _flatten(inputs: tuple[np.ndarray, ...]) -> np.ndarray:

@@ -170,19 +170,10 @@ class _Window:
 def _attribution(network: Network, data: Sequences, background: Sequences) -> Attribution:
     found = network.explain(data, background)
     back = {wave: len(data.waves) - position for position, wave in enumerate(data.waves)}
-
-    def raw(name: str, wave: str) -> np.ndarray:
-        if wave not in back and name in data.static_names:
-            return data.static[:, data.static_names.index(name)]
-        position = -back.get(wave, 1)
-        return (
-            data.values[:, position, data.names.index(name)] if name in data.names else data.seen[:, position]
-        )
-
     players = list(found.values.columns)
     return Attribution(
         found.values.to_numpy(),
-        np.column_stack([raw(*player) for player in players]),
+        np.asarray(found.inputs),
         [name for name, _ in players],
         found.base_value,
         [back.get(wave, 0) for _, wave in players],

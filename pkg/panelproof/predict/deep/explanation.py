@@ -36,6 +36,7 @@ class Explanation:
             among them. More `evaluations` shrink it.
         target: What is predicted.
         method: "gradient" or "kernel".
+        inputs: The value of each input in `values`.
     """
 
     values: pd.DataFrame
@@ -44,6 +45,7 @@ class Explanation:
     sampling_gap: np.ndarray
     target: str
     method: str
+    inputs: pd.DataFrame | None = None
 
     def grouped(self, by: str = "feature") -> pd.DataFrame:
         """The values summed within each "feature" or each "wave", or with "both" as they are."""
@@ -72,7 +74,17 @@ class Explanation:
         if not isinstance(beside, Mapping | None):
             raise OptionError("beside= takes a name for each ranking, such as {'GEE': fit}.")
         rankings = {name: _statistics(each).nlargest(top) for name, each in (beside or {}).items()}
-        return importance_plot(self.importance(by).head(top), self.grouped(by), rankings, self.target)
+        return importance_plot(
+            self.importance(by).head(top), self.grouped(by), self._colours(by), rankings, self.target
+        )
+
+    def _colours(self, by: str) -> pd.DataFrame | None:
+        """A feature's value is its mean over the waves. A whole wave has none."""
+        if self.inputs is None or by.lower() == "wave":
+            return None
+        if by.lower() == "both":
+            return self.inputs.set_axis(self.grouped(by).columns, axis=1)
+        return self.inputs.T.groupby(level="feature", sort=False).mean().T
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the full matrix, with each row's keys, base value and prediction, as .csv or .parquet."""
@@ -105,7 +117,7 @@ def plot_rankings(
             raise OptionError(f"{name!r} has no Wald ranking. Name a gee or glmm model in beside=.")
         rankings[name] = table.set_index("term")["estimate"].head(top)
     importance = found.importance.set_index("feature")["importance"].head(top)
-    return importance_plot(importance, found.values, rankings, board.about["target"])
+    return importance_plot(importance, found.values, found.inputs, rankings, board.about["target"])
 
 
 def _statistics(ranking: Any) -> pd.Series:

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from panelproof.figures import COLOURS, GREY, new_figure, plain
+from panelproof.figures import COLOURS, new_figure, plain
+from panelproof.predict.board.plots.explanations import draw_violins
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -57,22 +58,18 @@ def heat_map(table: pd.DataFrame, factors: Sequence[str], value: str, title: str
 
 
 def importance_plot(
-    importance: pd.Series, values: pd.DataFrame, rankings: Mapping[str, pd.Series], target: str
+    importance: pd.Series,
+    values: pd.DataFrame,
+    inputs: pd.DataFrame | None,
+    rankings: Mapping[str, pd.Series],
+    target: str,
 ) -> "Figure":
     """Bars of `importance`, violins of the same columns of `values`, then bars for each Wald ranking."""
     depth = max(len(each) for each in (importance, *rankings.values()))
     panels = 2 + len(rankings)
     figure, axes = new_figure(3.3 * panels, 1.3 + 0.32 * depth, ncols=panels)
     _bars(axes[0], importance, COLOURS[0], "Network: importance", "Mean absolute SHAP value")
-    varying = [(at, values[name]) for at, name in enumerate(importance.index) if np.ptp(values[name]) > 0]
-    if varying:
-        positions, columns = zip(*varying, strict=True)
-        drawn = axes[1].violinplot(
-            columns, positions, widths=0.85, showextrema=False, orientation="horizontal"
-        )
-        for body in drawn["bodies"]:
-            body.set(facecolor=COLOURS[0], edgecolor=COLOURS[0], alpha=0.6)
-    axes[1].axvline(0, color=GREY, lw=0.8, zorder=0)
+    draw_violins(axes[1], values[importance.index], inputs)
     axes[1].set_yticks(range(len(importance)), [""] * len(importance))
     axes[1].set(title="Network: each row's effect", xlabel=f"SHAP value ({_label(target)})")
     for axis, (name, ranking) in zip(axes[2:], rankings.items(), strict=True):

@@ -15,6 +15,7 @@ from panelproof.predict.models.base import Attribution
 
 TREND, UNIT, TIMING = "(trend)", "(unit)", "(missed waves and horizon)"
 MAX_UNITS = 2000
+FEWEST_CHANGES, RARE_CHANGE = 50, 0.05
 
 
 class Input(NamedTuple):
@@ -54,6 +55,7 @@ class Design:
                     "Use twoway_fe, fe_trend or history=."
                 )
             self._units = tuple(map(str, range(task.rows.unit.max() + 1)))
+        self._lagged = ~task.static & _changes_often(task) if task.history else ~task.static
         self._floors: dict[int, float] = {}
         inputs, columns = zip(*self._read(task.rows), strict=True)
         self.inputs: tuple[Input, ...] = inputs
@@ -89,7 +91,7 @@ class Design:
             yield Input(Feature(f"{self._target}, earlier mean"), self._target), scale(earlier.mean)
         for j, feature in enumerate(rows.features):
             value = rows.x[:, j]
-            for back in range(2 - feature.known, 0 if self._static[j] else waves + 1):
+            for back in range(2 - feature.known, waves + 1 if self._lagged[j] else 0):
                 value = _else(past.features[:, -back, j], value)
                 dated = Feature(f"{feature.name}, {back} back", feature.levels, logged=feature.logged)
                 yield Input(dated, feature.name, back), value
@@ -127,6 +129,13 @@ class Design:
         summed = values @ np.eye(len(groups))[[groups.index(key) for key in keys]]
         inputs = self.raw(rows)[:, [self.owners[keys.index(group)] for group in groups]]
         return Attribution(summed, inputs, [name for name, _ in groups], base, [b for _, b in groups], method)
+
+
+def _changes_often(task: Task) -> np.ndarray:
+    """For each feature, whether it changes often enough to tell its lags apart. A few rows would decide them."""
+    follows = np.diff(task.table.unit) == 0
+    changes = (np.abs(np.diff(task.table.carried, axis=0)) > 0)[follows].sum(axis=0)
+    return changes >= min(FEWEST_CHANGES, RARE_CHANGE * follows.sum())
 
 
 def design_of(task: Task, with_unit: bool = False, logs: str = "") -> Design:

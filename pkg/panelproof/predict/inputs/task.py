@@ -1,5 +1,6 @@
 """One training fold, as a model sees it. This is the one place that decides what may be seen."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +16,7 @@ Aim = Literal["mean", "median"]
 Budget = Literal["small", "default", "large"]
 
 _INNER_FOLDS = {"small": 2, "default": 3, "large": 5}
+_BACKTEST_SPAN = 12
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Setup:
     budget: Budget = "default"
     trend: bool = True
     trim: float | None = None
+    own_past: bool = True
+    season: int = 0  # the time steps in a year, for monthly and quarterly data
 
 
 @dataclass(frozen=True)
@@ -196,6 +200,32 @@ class Task:
         setup = replace(self.setup, count=self.count, horizon=self.horizon)
         holdouts = (hold_out(table, fold, setup) for fold in folds)
         return tuple(each for each in holdouts if len(each.y) and len(each.task.y) > 1)
+
+    @property
+    def backtests(self) -> Iterator[Holdout]:
+        """The splits that calibrate intervals. Errors share the luck of a period, so a forecast takes many origins."""
+        if self.kind != "time":
+            yield from self.inner
+            return
+        waves = np.unique(self.table.wave[~np.isnan(self.table.y)]).tolist()
+        setup = replace(self.setup, count=self.count, horizon=self.horizon)
+        first = max(len(waves) - 1 - _BACKTEST_SPAN * max(self.setup.season // 2, 1), len(waves) // 3, 1)
+        origins = waves[first:-1]
+        for origin in origins[::-1][:: max(len(origins) // (2 * _INNER_FOLDS[self.budget]), 1)]:
+            each = hold_out(
+                self.table, Fold(origin, last=origin + max(self.horizon, 5, self.setup.season)), setup
+            )
+            if len(each.y) and len(each.task.y) > 1:
+                yield each
+
+    def highest(self, fitted: np.ndarray) -> float:
+        """The most that a prediction through `exp` may reach, given the fitted values of the training rows.
+
+        Inputs that no training row combined would otherwise multiply without limit. A trend needs more room.
+        """
+        if self.forecasts and self.setup.trend:
+            return 3 * max(fitted.max(), self.y.max())
+        return 1.5 * fitted.max()
 
     def aiming(self, aim: Aim) -> "Task":
         if aim == self.aim:

@@ -65,10 +65,6 @@ def read_table(panel: Panel, target: str, features: Any, known: Any) -> tuple[Ob
         x[:, j] = values(variable, name)
         if np.isnan(x[:, j]).all():
             raise DataError(f"The feature {name!r} is missing in every row. Leave it out.")
-    if gappy := [names[j] for j in np.flatnonzero(np.isnan(x).any(axis=0))]:
-        notes.append(
-            f"Gaps in {listing(gappy)} take the unit's last visible value, or else the training median."
-        )
     wave, layout = layout_of(panel)
     described = _describe(panel, model, names, nodes, known)
     unit = panel.keys.unit_codes[order].astype(np.int64)

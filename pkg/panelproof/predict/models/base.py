@@ -103,6 +103,9 @@ class Model(ABC):
         spreads_itself: If true, `fit` runs in the calling process and may use `task.resources` for its
             own processes, cluster and checkpoints. Its `Fitted` is kept for `board.explain`.
         fits_slowly: If true, one fit takes seconds, so other processes start without waiting to see that.
+        is_slow: If true, many fits take seconds, so a search is spread out, and intervals take few backtests.
+        poses_changes: Whether `own_past` decides what it sees and predicts in a forecast.
+        remark: What the methods paragraph must say of it, after its name.
     """
 
     name: str = ""
@@ -110,6 +113,9 @@ class Model(ABC):
     with_unit: bool = False
     spreads_itself: ClassVar[bool] = False
     fits_slowly: ClassVar[bool] = False
+    is_slow: ClassVar[bool] = False
+    poses_changes: ClassVar[bool] = False
+    remark: ClassVar[str] = ""
 
     @abstractmethod
     def fit(self, task: Task) -> Fitted:

@@ -126,6 +126,7 @@ class DampedTrend(Model):
     """It uses the target's own past alone, and averages the best 2% of its candidates."""
 
     form = "naive"
+    is_slow = True
 
     def fit(self, task: Task) -> Fitted:
         if task.kind == "random":

@@ -35,8 +35,16 @@ class _Wrapped(Learner):
         estimator = self.build(task, design, settings)
         # Copies, since an estimator may write to its inputs, which other models share.
         estimator.fit(design.training.copy(order="C"), (task.y - centre) / scale)
-        limits = (0, HIGHEST_MULTIPLE * max(task.y.max(), 1)) if task.count else (-np.inf, np.inf)
-        return estimator, lambda x: np.clip(centre + scale * np.ravel(estimator.predict(x.copy())), *limits)
+
+        def predict(x: np.ndarray) -> np.ndarray:
+            return centre + scale * np.ravel(estimator.predict(x.copy()))
+
+        if not task.count:
+            return estimator, predict
+        highest = (
+            task.highest(predict(design.training)) if self.logs else HIGHEST_MULTIPLE * max(task.y.max(), 1)
+        )
+        return estimator, lambda x: predict(x).clip(0, highest)
 
     def sweep(self, task: Task, design: Design, x: np.ndarray, candidates: Sequence[Settings]) -> np.ndarray:
         return np.array([self._fit(task, design, settings)[1](x) for settings in candidates])

@@ -7,13 +7,15 @@ import numpy as np
 import pandas as pd
 
 from panelproof.errors import UnsupportedError
+from panelproof.predict.inputs.changes import changes_of
 from panelproof.predict.inputs.design import Design, design_of, need_seen_units
 from panelproof.predict.inputs.encoding import MAX_CELLS, MAX_COLUMNS
 from panelproof.predict.inputs.rows import Rows
 from panelproof.predict.inputs.task import Task
-from panelproof.predict.models.base import Attribution, Fitted, Model
+from panelproof.predict.models.base import Attribution, Fitted
+from panelproof.predict.models.horizons import Flat
 from panelproof.predict.models.median import as_aimed
-from panelproof.predict.models.paths import HIGHEST_MULTIPLE, Line, glm_path, least_squares
+from panelproof.predict.models.paths import Line, glm_path, least_squares
 from panelproof.results.families import BINOMIAL, GAUSSIAN, IDENTITY, POISSON, Family
 
 
@@ -25,10 +27,11 @@ def family_of(task: Task) -> Family:
 
 def linear_fit(task: Task, design: Design, line: Line, rounded: bool = True) -> Fitted:
     """The fit of a linear predictor on `design`, with its coefficients and, if it has no link, exact SHAP."""
+    highest = np.inf if line.link is IDENTITY else task.highest(line.predict(design.training))
 
     def predict(rows: Rows) -> np.ndarray:
         predicted = line.predict(design.matrix(rows, rounded))
-        return np.maximum(predicted, 0) if task.count else predicted
+        return predicted.clip(0, highest) if task.count else predicted
 
     def explain(rows: Rows, background: Rows) -> Attribution:
         centre = design.matrix(background, rounded).mean(axis=0)
@@ -80,7 +83,7 @@ def _with_unit_effects(
 
 
 @dataclass
-class Ols(Model):
+class Ols(Flat):
     """Least squares on the features and a trend."""
 
     with_unit: bool = False
@@ -98,7 +101,7 @@ class Ols(Model):
         floor = 0 if task.count else -np.inf
         return Fitted(lambda rows: np.maximum(predict(rows), floor), coefficients=design.coefficients(slopes))
 
-    def fit(self, task: Task) -> Fitted:
+    def fit_flat(self, task: Task) -> Fitted:
         return as_aimed(task, self.regress(task, task.y))
 
 
@@ -107,9 +110,13 @@ class FeTrend(Ols):
     """Unit effects and one linear trend."""
 
     with_unit: bool = True
+    poses_changes = False
 
     def design(self, task: Task) -> Design:
         return design_of(task) if task.setup.trend else Design(task, trend=True)
+
+    def fit(self, task: Task) -> Fitted:
+        return self.fit_flat(task)
 
 
 @dataclass
@@ -117,6 +124,7 @@ class TwoWayFe(Ols):
     """Unit and period effects. The last period's effect is carried on."""
 
     with_unit: bool = True
+    poses_changes = False
 
     def design(self, task: Task) -> Design:
         return Design(task, trend=False)
@@ -134,8 +142,11 @@ class LogLinear(Ols):
     def fit(self, task: Task) -> Fitted:
         if task.y.min() <= 0:
             raise UnsupportedError(f"It takes the target's log, and the target reaches {task.y.min():g}.")
+        if changes_of(task):
+            # The changes of a positive target are posed in logs, as are the positive features.
+            return replace(Ols(self.with_unit).fit(task.aiming("median")), aim="median")
         logged = self.regress(task, np.log(task.y))
-        ceiling = np.log(HIGHEST_MULTIPLE * task.y.max())
+        ceiling = np.log(task.highest(np.exp(logged.predict(task.rows))))
         return replace(
             logged,
             predict=lambda rows: np.exp(logged.predict(rows).clip(max=ceiling)),
@@ -145,13 +156,13 @@ class LogLinear(Ols):
 
 
 @dataclass
-class Glm(Model):
+class Glm(Flat):
     """Poisson regression for counts, logistic for 0 and 1, and else least squares."""
 
     with_unit: bool = False
     form = "linear"
 
-    def fit(self, task: Task) -> Fitted:
+    def fit_flat(self, task: Task) -> Fitted:
         family, design = family_of(task), design_of(task, self.with_unit, logs="target")
         # A trace of ridge keeps the estimate finite under separation and among collinear dummies.
         (line,) = glm_path(design.training, task.y, family, [1e-8 * task.y.mean()], 0.0)

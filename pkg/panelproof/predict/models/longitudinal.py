@@ -22,7 +22,6 @@ from panelproof.predict.inputs.task import Task
 from panelproof.predict.models.base import Fitted, Model, Settings
 from panelproof.predict.models.linear import family_of
 from panelproof.predict.models.median import as_aimed
-from panelproof.predict.models.paths import HIGHEST_MULTIPLE
 from panelproof.predict.models.penalised import Lasso
 from panelproof.predict.models.tuning import by_budget
 from panelproof.results.families import family_named
@@ -104,6 +103,7 @@ class _Longitudinal(Model):
     chosen: Settings | None = field(default=None, repr=False)
     form = "linear"
     has_tests = True
+    is_slow = True
     with_unit: ClassVar[bool] = True  # type: ignore[misc]
 
     def __post_init__(self) -> None:
@@ -135,7 +135,10 @@ class _Longitudinal(Model):
         slopes = fit.coef.drop("(Intercept)")
         groups = {name: [term for term in slopes.index if form.sources[term] == name] for name in selected}
         groups = {name: own for name, own in groups.items() if own}
-        limits = (0, HIGHEST_MULTIPLE * max(task.y.max(), 1)) if task.count else (-np.inf, np.inf)
+        limits = (-np.inf, np.inf)
+        if task.count:
+            # A unit's own effect may take it as far as any training target.
+            limits = (0, max(task.highest(np.asarray(fit.predict(form.training))), form.training["y"].max()))
         fitted = Fitted(
             lambda rows: np.clip(np.asarray(predictor(*form.read(rows))), *limits),
             settings={"family": family, "selected": selected},
@@ -174,6 +177,11 @@ def _formula(terms: list[str]) -> str:
 class Gee(_Longitudinal):
     """Exchangeable GEE. A unit's visible residuals move its prediction, as the working correlation says."""
 
+    remark = (
+        "is not the population average alone: where a unit's earlier targets are visible, its own residuals "
+        "move its prediction, by the exchangeable working correlation"
+    )
+
     def estimate(self, task: Task, formula: str, data: pd.DataFrame, family: str) -> tuple[Any, Predictor]:
         from panelproof.estimators.gee.api import gee
 
@@ -202,6 +210,8 @@ class Gee(_Longitudinal):
 
 class Glmm(_Longitudinal):
     """A random intercept for each unit, averaged over what the unit's visible targets leave uncertain."""
+
+    remark = "predicts with each unit's random intercept, as far as its visible targets show it"
 
     def estimate(self, task: Task, formula: str, data: pd.DataFrame, family: str) -> tuple[Any, Predictor]:
         from panelproof.estimators.mixed.api import glmm

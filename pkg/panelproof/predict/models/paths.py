@@ -10,7 +10,7 @@ from scipy.special import logit
 from panelproof.results.families import IDENTITY, POISSON, Family, Link
 
 TOLERANCE, MAX_ITERATIONS = 1e-6, 5000
-HIGHEST_MULTIPLE = 100  # of the largest training target, that a prediction through exp may reach
+HIGHEST_MULTIPLE = 100  # of the largest training target, that a step of the fit may reach
 
 
 class Line(NamedTuple):

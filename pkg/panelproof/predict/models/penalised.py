@@ -44,7 +44,7 @@ class Lasso(Learner):
 
     def selected(self, task: Task) -> set[str]:
         """The features with a slope at the best penalty."""
-        design, slopes = design_of(task.aiming("mean"), logs=self.logs), self.fit(task).coefficients
+        design, slopes = design_of(task.aiming("mean"), logs=self.logs), self.fit_flat(task).coefficients
         columns = design.encoder.columns
         return {design.inputs[column.feature].source for column in columns if slopes.get(column.name)}
 

@@ -16,6 +16,7 @@ BUILT_IN = {
     "persistence": "baselines.Persistence",
     "unit_mean": "baselines.UnitMean",
     "drift": "baselines.Drift",
+    "auto": "auto.Auto",
     "damped_trend": "damped.DampedTrend",
     "ols": "linear.Ols",
     "log_linear": "linear.LogLinear",

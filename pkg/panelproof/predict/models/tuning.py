@@ -10,9 +10,11 @@ from sklearn import config_context
 from sklearn.model_selection import ParameterGrid
 
 from panelproof.errors import LimitError, OptionError, did_you_mean
+from panelproof.predict.inputs.changes import changes_of
 from panelproof.predict.inputs.design import Design, design_of
 from panelproof.predict.inputs.task import Task
-from panelproof.predict.models.base import Fitted, Model, Settings
+from panelproof.predict.models.base import Fitted, Settings
+from panelproof.predict.models.horizons import Flat
 from panelproof.predict.models.median import as_aimed
 
 MAX_CANDIDATES = 10_000
@@ -20,7 +22,7 @@ Grid = Mapping[str, Sequence[Any]]
 
 
 @dataclass
-class Learner(Model):
+class Learner(Flat):
     """A model with a grid of settings, fitted on the fold's flat design.
 
     Args:
@@ -35,7 +37,7 @@ class Learner(Model):
 
     shared: ClassVar[tuple[str, ...]] = ()  # candidates that differ only in these are swept together
     has_median: ClassVar[bool] = False
-    is_slow: ClassVar[bool] = True  # its search is worth spreading over processes
+    is_slow: ClassVar[bool] = True
     tuning_rows: ClassVar[int] = 20_000
     logs: ClassVar[str] = ""
 
@@ -69,6 +71,9 @@ class Learner(Model):
     def fixed(self, settings: Settings) -> "Learner":
         return replace(self, chosen=settings, losses=None)
 
+    def untuned(self) -> "Learner":
+        return replace(self, chosen=None, losses=None)
+
     def _own_aim(self, task: Task) -> Task:
         return task if self.has_median else task.aiming("mean")
 
@@ -77,7 +82,8 @@ class Learner(Model):
 
     def score(self, task: Task, part: int = 0, parts: int = 1) -> dict[int, float]:
         """The mean validation loss of each candidate, by position, in one part of the grid."""
-        task = self._own_aim(task)
+        changes = changes_of(task)
+        task = self._own_aim(changes.at(changes.typical) if changes else task)
         candidates = self.candidates(task)
         families: dict[str, list[int]] = {}
         for position, settings in enumerate(candidates):
@@ -98,7 +104,7 @@ class Learner(Model):
                     fold[family] = task.loss(holdout.y, np.maximum(predicted, 0 if task.count else -np.inf))
         return {i: float(losses[:, i].mean()) for family in mine for i in family} if inner else {}
 
-    def fit(self, task: Task) -> Fitted:
+    def fit_flat(self, task: Task) -> Fitted:
         own = self._own_aim(task)
         design = design_of(own, self.with_unit, self.logs)
         if not design.encoder.columns:

@@ -8,8 +8,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from panelproof.errors import EstimationError, PanelproofError, UnsupportedError, counted
+from panelproof.predict.inputs.rows import Rows
+from panelproof.predict.inputs.series import WINDOW, range_of, smoothed
 from panelproof.predict.inputs.table import Observations
-from panelproof.predict.inputs.task import Aim, Holdout, Resources, Setup, hold_out
+from panelproof.predict.inputs.task import Aim, Holdout, Resources, Setup, Task, hold_out
 from panelproof.predict.models.base import Fitted, Model
 from panelproof.predict.splitting.folds import Fold
 from panelproof.records import plain
@@ -96,7 +98,7 @@ def run(plan: Plan, job: Job, resources: Resources | None = None) -> JobResult:
     )
 
 
-def _predicted(model: Model, holdout: Holdout) -> tuple[Fitted, dict[str, np.ndarray]]:
+def predicted_rows(model: Model, holdout: Holdout) -> tuple[Fitted, dict[str, np.ndarray]]:
     if len(holdout.task.y) == 0:
         needs = "two waves of a unit, the later with a target" if holdout.task.history else "a target"
         raise UnsupportedError(f"There is nothing to train on: the training data never hold {needs}.")
@@ -111,7 +113,7 @@ def _predicted(model: Model, holdout: Holdout) -> tuple[Fitted, dict[str, np.nda
 
 
 def _fit(job: Job, holdout: Holdout) -> JobResult:
-    fitted, rows = _predicted(job.model, holdout)
+    fitted, rows = predicted_rows(job.model, holdout)
     kept = ("settings", "space", "trials", "aim", "notes", "coefficients", "ranking")
     record = {name: getattr(fitted, name) for name in kept}
     record |= {"count": holdout.task.count, "n_train": len(holdout.task.y), "n_test": len(holdout.y)}
@@ -122,11 +124,39 @@ def _search(job: Job, holdout: Holdout) -> JobResult:
     return JobResult(OK, plain({"losses": job.model.score(holdout.task, *job.part)}), {})  # type: ignore[attr-defined]
 
 
-def _calibrate(job: Job, holdout: Holdout) -> JobResult:
-    parts = [_predicted(job.model, inner)[1] for inner in holdout.task.inner]
+def conditions_of(task: Task, rows: Rows) -> dict[str, np.ndarray]:
+    """What an interval depends on, beside the prediction: the unit's usual change, and the outcome's range."""
+    changes = np.abs(np.diff(rows.sequences(WINDOW, with_features=False).target))
+    lowest, highest = range_of(task.table.y, task.table.unit)
+    return {
+        "volatility": np.where(np.isnan(changes).all(axis=1), np.nan, smoothed(changes, 0.85)),
+        "lowest": np.full(len(rows), lowest),
+        "highest": np.full(len(rows), highest),
+    }
+
+
+def calibration_rows(model: Model, task: Task) -> dict[str, np.ndarray]:
+    """The model's predictions of rows that are set aside from its training data."""
+    splits = task.inner if model.fits_slowly or model.is_slow else task.backtests
+    parts = [predicted_rows(model, each)[1] | conditions_of(task, each.rows) for each in splits]
     if not parts:
         raise UnsupportedError("The training data are too few to set any aside for calibration.")
-    return JobResult(OK, {}, {name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _calibrate(job: Job, holdout: Holdout) -> JobResult:
+    """The calibration rows, and after them the conditions of the test rows, which have no `actual`."""
+    found, rows = calibration_rows(job.model, holdout.task), holdout.rows
+    blank = np.full(len(rows), np.nan)
+    test = {
+        "unit": rows.unit,
+        "wave": holdout.wave,
+        "horizon": rows.horizon,
+        "actual": blank,
+        "predicted": blank,
+    }
+    test |= conditions_of(holdout.task, rows)
+    return JobResult(OK, {}, {name: np.append(found[name], test[name]) for name in found})
 
 
 _ACTIONS = {"fit": _fit, "search": _search, "calibrate": _calibrate}

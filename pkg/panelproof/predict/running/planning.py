@@ -74,6 +74,30 @@ def plan_arms(
     return arms, pd.DataFrame(described, columns=columns).astype({"history": "Int64"})
 
 
+def cells_read(table: Observations, arms: list[Arm]) -> np.ndarray:
+    """Which of the table's feature values are an input under some arm."""
+    read = np.zeros(table.x.shape, dtype=bool)
+    known = np.array([feature.known or feature.delay > 0 for feature in table.features], dtype=bool)
+    for arm in arms:
+        dated = earlier = ~np.isnan(table.y)
+        if arm.setup.kind in ("time", "unit_time"):
+            dated = table.wave <= max(fold.last or 0 for fold in arm.folds)
+            earlier = table.wave <= max(fold.origin or 0 for fold in arm.folds)
+        elif arm.setup.history:
+            positions = table.latest(arm.table.unit, arm.table.wave)
+            dated, earlier = np.zeros((2, len(table)), dtype=bool)
+            dated[positions], earlier[positions[~arm.table.is_last]] = True, True
+        read |= np.where(known, dated[:, None], earlier[:, None])
+    return read
+
+
+def season_of(panel: Panel) -> int:
+    """The time steps in a year, for monthly and quarterly data, and otherwise 0."""
+    grid = panel.keys.grid
+    steps = {"month": 12, "quarter": 4}.get(grid.clock, 0) / grid.step
+    return int(steps) if steps > 1 and steps.is_integer() and not grid.waves else 0
+
+
 def _folds_of_last_waves(split: Split, rows: Observations, layout: Layout, seed: int) -> list[Fold]:
     """With one row a unit to predict, a random split of rows is a split of units."""
     units = np.unique(rows.unit)

@@ -9,7 +9,9 @@ from panelproof.errors import UnsupportedError, listing
 from panelproof.results.storage.migrations import MOVED, UPGRADES
 
 # The other packages start processes or load TensorFlow, and a file must not be able to import them.
-_NAME = re.compile(r"(auditing|data|effects|estimators|formula|report|results)(\.(?!__)\w+)+")
+_NAME = re.compile(
+    r"(auditing|data|effects|estimators|formula|report|results|predict\.forecasting(?=\.result\.))(\.(?!__)\w+)+"
+)
 
 
 class UnknownPartError(Exception):

@@ -1,7 +1,7 @@
 """Plots of SHAP values, permutation importance and partial dependence."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -21,8 +21,39 @@ def importance_bars(importance: pd.DataFrame, title: str) -> "Figure":
     return finish(figure, title)
 
 
+def draw_violins(axis: Any, values: pd.DataFrame, inputs: pd.DataFrame | None) -> None:
+    """A violin for each column of SHAP values, under dots that are coloured by the feature's own value."""
+    from matplotlib import colormaps
+
+    for position, (_, own) in enumerate(values.items()):
+        if np.ptp(own) > 1e-9 * own.abs().max():
+            drawn = axis.violinplot(own, [position], orientation="horizontal", widths=0.85, showextrema=False)
+            drawn["bodies"][0].set(facecolor=GREY, alpha=0.25)
+    given = (pd.DataFrame(index=values.index) if inputs is None else inputs).reindex(columns=values.columns)
+    # Ranks, so that one outlier does not leave all other rows one colour. A row with no value is grey.
+    ranks = ((given.rank() - 0.5) / given.count()).to_numpy(dtype=float)[:500]
+    heights = np.arange(ranks.shape[1]) + np.random.default_rng(0).uniform(-0.22, 0.22, ranks.shape)
+    look = {
+        "cmap": colormaps["coolwarm"].with_extremes(bad=GREY),
+        "vmin": 0,
+        "vmax": 1,
+        "plotnonfinite": True,
+    }
+    dots = axis.scatter(values.to_numpy()[:500].ravel(), heights.ravel(), 7, ranks.ravel(), **look)
+    if given.notna().any(axis=None):
+        key = axis.figure.colorbar(dots, cax=axis.inset_axes([1.02, 0, 0.025, 1]), ticks=[0, 1])
+        key.set_ticklabels(["low", "high"])
+        key.set_label("Feature's value", labelpad=-14)
+    axis.axvline(0, color=GREY, linewidth=1, zorder=0)
+
+
 def shap_summary(
-    importance: pd.DataFrame, values: pd.DataFrame, title: str, rankings: pd.DataFrame | None, top: int
+    importance: pd.DataFrame,
+    values: pd.DataFrame,
+    inputs: pd.DataFrame | None,
+    title: str,
+    rankings: pd.DataFrame | None,
+    top: int,
 ) -> "Figure":
     """Each feature's mean absolute value as a bar, beside a violin of its values, above any Wald rankings."""
     names = importance["feature"].tolist()
@@ -37,17 +68,7 @@ def shap_summary(
     for axis in below[len(ranked) :]:
         axis.remove()
     bars.barh(range(len(names)), importance["importance"], color=COLOURS[0])
-    for position, name in enumerate(names):
-        own = values[name].to_numpy()
-        if np.ptp(own) > 1e-9 * np.abs(own).max():
-            drawn = violins.violinplot(
-                own, [position], orientation="horizontal", widths=0.85, showextrema=False
-            )
-            drawn["bodies"][0].set(facecolor=COLOURS[0], alpha=0.45)
-        violins.plot(
-            own[:500], np.full(len(own[:500]), position), "|", color="#222222", alpha=0.25, markersize=4
-        )
-    violins.axvline(0, color=GREY, linewidth=1)
+    draw_violins(violins, values[names], inputs)
     for axis, label in ((bars, "Mean absolute SHAP value"), (violins, "SHAP value")):
         label_rows(axis, names)
         axis.set_xlabel(label)

@@ -45,12 +45,12 @@ def label_rows(axis: Any, labels: Sequence[object]) -> None:
     axis.grid(axis="x", color="#e5e5e5")
 
 
-def small_panels(titles: Sequence[object]) -> tuple["Figure", list[Any]]:
+def small_panels(titles: Sequence[object], sharey: bool = True) -> tuple["Figure", list[Any]]:
     """A titled panel for each item, three to a row."""
     columns = 2 if len(titles) == 4 else min(max(len(titles), 1), 3)
     rows = max(math.ceil(len(titles) / columns), 1)
     size = (7.5, 0.8 + 2.3 * rows) if len(titles) > 1 else (6, 4.2)
-    figure, grid = new_figure(*size, nrows=rows, ncols=columns, squeeze=False, sharey=True)
+    figure, grid = new_figure(*size, nrows=rows, ncols=columns, squeeze=False, sharey=sharey)
     axes = list(grid.ravel())
     for axis, title in zip(axes, titles, strict=False):
         axis.set_title(wrapped(title, 70 // columns), fontsize=10)

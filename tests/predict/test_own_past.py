@@ -1,0 +1,92 @@
+"""The default design of a forecast, and what the board says of its inputs."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from sklearn.linear_model import LinearRegression
+
+import panelproof as pp
+from support.leakage import simulate
+
+
+def growing(units=40, periods=14, seed=0):
+    """Units of very different sizes, each with a growth rate of its own."""
+    rng = np.random.default_rng(seed)
+    steps = rng.normal(0.03, 0.03, (units, 1)) + rng.normal(0, 0.01, (units, periods))
+    data = pd.MultiIndex.from_product([range(units), range(periods)], names=["id", "t"]).to_frame(index=False)
+    y = np.exp(rng.normal(5, 2, (units, 1)) + steps.cumsum(axis=1))
+    return data.assign(y=y.ravel(), x=rng.normal(size=len(data)))
+
+
+def race(data, models, features=(), **options):
+    options = {"split": pp.TimeSplit(10), "budget": "small", "n_jobs": 1, "resamples": 100, **options}
+    return pp.compare(pp.Panel(data, "id", "t"), "y", features, models, **options)
+
+
+def test_learners_beat_persistence_only_with_the_targets_past_and_the_board_says_which():
+    models = ["persistence", "ols", "forest", "boosting", LinearRegression()]
+    fair, blind = (race(growing(), models, ["x"], own_past=each) for each in (True, False))
+    assert (fair.scores["mae"][1:] < 0.6 * fair.scores["mae"][0]).all()
+    assert (blind.scores["mae"][1:] > blind.scores["mae"][0]).all()
+    for text in (repr(blind), blind.methods()):
+        assert "ols, forest, boosting and LinearRegression did not see the target's earlier values" in text
+    assert "saw the target's own past" in fair.methods()
+
+
+def test_each_horizon_is_a_regression_of_the_change_on_the_last_one():
+    data = growing().assign(y=lambda d: np.log(d["y"]) - 5)
+    wide = data.pivot(index="id", columns="t", values="y")
+    found = race(data, "ols", history=2).predictions.pivot(index="unit", columns="time", values="predicted")
+    last = wide.diff(axis=1).fillna(0)
+    for ahead in (1, 2, 3):
+        x = last.loc[:, : 10 - ahead].to_numpy().ravel()
+        y = (wide.shift(-ahead, axis=1) - wide).loc[:, : 10 - ahead].to_numpy().ravel()
+        line = sm.OLS(y.clip(*np.quantile(y, [0.005, 0.995])), sm.add_constant(x)).fit()
+        expected = wide[10] + line.predict(sm.add_constant(last[10].clip(x.min(), x.max())))
+        np.testing.assert_allclose(found[10 + ahead], expected, atol=1e-6)
+
+
+def test_a_known_feature_moves_the_forecast():
+    data = growing().assign(y=lambda d: d["y"] * np.exp(0.3 * d["x"]))
+    told, untold = (race(data, ["ols", "auto"], ["x"], known=each).scores["mae"] for each in (["x"], []))
+    assert (told < 0.4 * untold).all()
+
+
+def test_no_count_model_explodes_on_lags_of_schooling_or_on_long_hospital_stays():
+    features = ["hospvis", "age", "educ", "hhninc"]
+    options = {"split": pp.UnitSplit(3), "history": 3, "budget": "small", "n_jobs": 1, "resamples": 100}
+    board = pp.compare(pp.datasets.load("rwm5yr"), "docvis", features, ["ols", "glm", "ridge"], **options)
+    assert board.scores["rmse"].max() < 1.05 * board.scores["rmse"][0]
+    assert board.predictions["predicted"].max() < board.predictions["actual"].max()
+
+
+def test_a_copied_wave_gets_a_warning_and_a_slow_column_does_not():
+    panel = pp.datasets.load("rwm5yr")
+    assert "hospvis for 1988 is a copy" in " ".join(panel.notes)
+    with pytest.warns(
+        pp.PanelproofWarning, match="1988.*hospvis is the same as in the wave before"
+    ) as caught:
+        pp.compare(
+            panel, "hospvis", ["educ", "married"], "persistence", split=pp.TimeSplit(1987), known="all"
+        )
+    assert len(caught) == 1
+
+
+def test_gaps_are_reported_only_where_they_are_inputs():
+    data = growing().assign(x=lambda d: d["x"].mask(d["t"] == 13))
+    for options in ({}, {"split": pp.UnitSplit(2), "history": 2}):
+        assert "Gaps" not in race(data, "ols", ["x"], **options).methods()
+        assert "Gaps in 'x'" in race(data, "ols", ["x"], known="all", **options).methods()
+
+
+def test_the_methods_say_that_gee_uses_residuals():
+    models = [("gee", {"engine": "python", "select": False})]
+    board = pp.compare(pp.Panel(simulate(), "id", "year"), "y", ["z"], models, split=pp.TimeSplit(2007))
+    assert "its own residuals" in board.methods()
+
+
+def test_shap_dots_are_coloured_by_the_features_value():
+    found = race(growing(), "ols", ["x"], split=pp.UnitSplit(2), trend=False).explain("ols", rows=30)
+    dots = found.plot().axes[1].collections[-1]
+    np.testing.assert_array_equal(np.argsort(dots.get_array()), np.argsort(found.inputs["x"].to_numpy()))
