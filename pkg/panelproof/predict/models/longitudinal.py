@@ -137,8 +137,9 @@ class _Longitudinal(Model):
         groups = {name: own for name, own in groups.items() if own}
         limits = (-np.inf, np.inf)
         if task.count:
-            # A unit's own effect may take it as far as any training target.
-            limits = (0, max(task.highest(np.asarray(fit.predict(form.training))), form.training["y"].max()))
+            # A unit's own effect may take it as far as any training target and, in a forecast, further.
+            reach = form.training["y"].max() * (3 if task.forecasts else 1)
+            limits = (0, max(task.highest(np.asarray(fit.predict(form.training))), reach))
         fitted = Fitted(
             lambda rows: np.clip(np.asarray(predictor(*form.read(rows))), *limits),
             settings={"family": family, "selected": selected},
