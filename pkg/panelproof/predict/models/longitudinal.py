@@ -186,7 +186,9 @@ class Gee(_Longitudinal):
     def estimate(self, task: Task, formula: str, data: pd.DataFrame, family: str) -> tuple[Any, Predictor]:
         from panelproof.estimators.gee.api import gee
 
-        fit = gee(formula, data, family=family, corstr="exchangeable", cluster="id", **self._engines)
+        fit = gee(
+            formula, data, family=family, corstr="exchangeable", cluster="id", vcov="robust", **self._engines
+        )
         alpha, outcomes = float(np.clip(fit.alpha, 0, 1)), family_named(fit.family)
 
         def spread(mean: pd.Series) -> np.ndarray:
