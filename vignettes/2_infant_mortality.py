@@ -118,7 +118,7 @@ options = {"features": features, "models": models, "known": "all", "own_past": F
 board = pp.compare(panel, "imr", split=pp.TimeSplit(origin), **options)
 scores = board.scores.set_index("model")[["rmse", "mae", "r2"]]
 if folder:
-    theirs = pd.DataFrame(published.values(), list(published), ["rmse", "mae", "r2"])
+    theirs = pd.DataFrame.from_dict(published, orient="index", columns=["rmse", "mae", "r2"])
     scores = scores.join(theirs, rsuffix=", published")
 scores.sort_values("rmse").round(3)
 

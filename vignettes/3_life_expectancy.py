@@ -63,6 +63,8 @@ r2.round(3)
 
 # %% [markdown]
 # The linear models barely move. The flexible ones lose most of their lead, and the optimism shows by how much.
+# On these indicators, a reference forest falls below least squares under grouped folds, with an R² of 0.735
+# against 0.793. Ours is tuned on folds of whole countries, and does not.
 
 # %%
 board.plot("optimism")
