@@ -1,4 +1,4 @@
-"""feglm beside fixest and alpaca. Usage: bench_feglm.py [logit others size]"""
+"""feglm and many fits at once, beside fixest and alpaca. Usage: bench_feglm.py [logit others many size]"""
 
 import os
 import sys
@@ -10,10 +10,11 @@ import pandas as pd
 import panelproof as pp
 from harness import header, row, timed
 from peer_r import time_in_r
-from shapes import panel_frame
+from shapes import REGRESSORS, panel_frame
 
 ALONE = {"engine": "python", "verify": False}
 RIGHT = "x0 + x1 + x2 | id + year"
+MANY = "c(y0, y1, y2, y3, y4) ~ csw(x0, x1, x2, x3, x4) | id + year"
 THREADS = f"nthreads = {os.cpu_count()}"
 
 
@@ -64,6 +65,21 @@ def others():
         versus(f"{family}, Python engine", "fixest", in_fixest(frame, call), frame, outcome, 2, **options)
 
 
+def many_outcomes():
+    frame, rng = panel_frame(100_000, 10, missing=0.1), np.random.default_rng(1)
+    outcomes = {f"y{j}": frame.y + rng.normal(size=len(frame)) for j in range(5)}
+    return frame[["id", "year", *REGRESSORS[:5]]].assign(**outcomes)
+
+
+def many():
+    frame = many_outcomes()
+    call = f"lapply(as.list(feols({MANY}, d, cluster = ~id, {THREADS})), coeftable)"
+    theirs = time_in_r(frame, "library(fixest)", call, "sort(unlist(lapply(result, `[`, , 2)))", 1)
+    first, seconds, table = timed(lambda: pp.feols(MANY, pp.Panel(frame, "id", "year"), **ALONE).tidy(), 3)
+    np.testing.assert_allclose(np.sort(table.std_error), theirs[1], rtol=1e-6)
+    row("many, Python engine", "fixest", theirs[0], seconds, first, at_least=10)
+
+
 def rejection_rate(family, clusters, treated, draws):
     """A policy with no effect, in clusters of unequal size whose shocks last. 4 to 20 units each, 8 years."""
     rng, rejected = np.random.default_rng(0), []
@@ -96,5 +112,5 @@ def size(draws=1000):
 if __name__ == "__main__":
     warnings.simplefilter("ignore", pp.PanelproofWarning)
     header("feglm")
-    for name in sys.argv[1:] or ["logit", "others"]:
+    for name in sys.argv[1:] or ["logit", "others", "many"]:
         globals()[name]()

@@ -35,6 +35,7 @@ from .predict.splitting.splits import TimeSplit as TimeSplit
 from .predict.splitting.splits import UnitSplit as UnitSplit
 from .predict.splitting.splits import UnitTimeSplit as UnitTimeSplit
 from .report.coefficients import coefplot as coefplot
+from .report.spec_curve import spec_curve as spec_curve
 from .report.tables import table as table
 from .results.described import methods as methods
 from .subpackages import datasets as datasets

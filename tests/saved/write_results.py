@@ -33,6 +33,7 @@ def results():
         "anderson_rubin": weak.anderson_rubin(),
         "instrument_diagnostics": weak.diagnostics(),
         "joint_bootstrap": pp.wild_bootstrap(fit, ["x", "l(x)"], reps=99, joint=True),
+        "several": pp.feols("y ~ csw(x, l(x)) | unit", panel, **PYTHON),
         "wald": pp.feols("y ~ x + I(unit == 'u00')", panel, **PYTHON).wald("x"),
         "influence": fit.influence(),
         "bootstrap": pp.wild_bootstrap(fit, "x", reps=99, seed=0),

@@ -9,8 +9,10 @@ from panelproof.cli.main import FAILED_CHECK, Reply
 from panelproof.data.panel import Panel
 from panelproof.errors import OptionError
 from panelproof.formula.spec import parse_formula
+from panelproof.formula.stepwise import expand_formula, is_several
 from panelproof.registry import DEFAULT_ESTIMATOR, ESTIMATORS, Estimator
 from panelproof.report.csv_files import write_frame
+from panelproof.results.several import SeveralFits
 from panelproof.study.options import check_bootstrap, check_keys, keys_of, located, read_value
 
 
@@ -53,7 +55,9 @@ def describe(arguments: Namespace) -> Reply:
 
 
 def _choose_estimator(arguments: Namespace) -> Estimator:
-    present = vars(arguments) | dict(arguments.option) | vars(parse_formula(arguments.formula))
+    present = (
+        vars(arguments) | dict(arguments.option) | vars(parse_formula(expand_formula(arguments.formula)[0]))
+    )
     implied = [name for name, each in ESTIMATORS.items() if any(map(present.get, each.implied_by))]
     return ESTIMATORS[arguments.estimator or (implied or [DEFAULT_ESTIMATOR])[0]]
 
@@ -86,11 +90,13 @@ def fit(arguments: Namespace) -> Reply:
     estimator = _choose_estimator(arguments)
     options = _estimator_options(arguments, estimator)
     if arguments.bootstrap is not None:
+        if is_several(arguments.formula) or "split" in options:
+            raise OptionError("--bootstrap is for one fit. To bootstrap each of several, write a study file.")
         check_bootstrap(estimator, {"reps": arguments.reps, "seed": arguments.seed})
     _spare_the_input(arguments, arguments.table)
     panel = read_file(arguments)
     result = estimator.load()(arguments.formula, panel, **options)
-    shown: list[Any] = [result]
+    shown: list[Any] = [result, pp.table(result)] if isinstance(result, SeveralFits) else [result]
     data = {"panel": repr(panel), "notes": panel.notes, **result.as_data()}
     boot = None
     if arguments.bootstrap is not None:
@@ -100,7 +106,7 @@ def fit(arguments: Namespace) -> Reply:
         shown.append(boot)
         data["bootstrap"] = boot.as_data()
     if arguments.table:
-        pp.table([result], bootstraps=[boot]).save(arguments.table)
+        pp.table(result, bootstraps=boot).save(arguments.table)
     if arguments.r_script:
         result.to_r_script(arguments.r_script)
     parts = ["\n".join([repr(panel), *panel.notes]), *map(repr, shown)]

@@ -26,7 +26,7 @@ from panelproof.formula.model import (
 )
 from panelproof.formula.parser import parse
 from panelproof.formula.spec import Spec, Term, Terms, groupings, parse_formula
-from panelproof.formula.syntax import Name, Node, column_names, spell
+from panelproof.formula.syntax import Binary, Name, Node, Unary, column_names, spell
 from panelproof.registry import ESTIMATORS
 
 Clusters = str | Sequence[str] | None
@@ -59,13 +59,17 @@ def bind(
     subset: Any = None,
     keep_singletons: bool = False,
     written: str | None = None,
+    coded: dict[str, Coded] | None = None,
 ) -> BoundModel:
     """`data` is a Panel or a frame; `weights`, `offset` and `subset` are columns, expressions or arrays.
 
     Where `formula` was put together from expanded terms, `written` says the same without that expansion.
+    `coded` collects the columns' codes, so that several models of the same data work them out once.
     """
     spec = formula if isinstance(formula, Spec) else parse_formula(formula)
-    source, unit_codes, periods, coded = _open(data)
+    source, unit_codes, periods, units = _open(data)
+    coded = {} if coded is None else coded
+    coded |= units
     frame, weights_node = _numeric_option(source.frame, "weights", weights)
     frame, offset_node = _numeric_option(frame, "offset", offset)
     frame, subset_node = _numeric_option(frame, "subset", subset)
@@ -115,6 +119,33 @@ def bind(
     if source.grid and model.has_shifts():
         source.grid.require_step("A lag, lead or difference")
     return model
+
+
+def grouping_by(split: str, data: Any, subset: Any) -> BoundModel:
+    """A model of nothing but the one grouping that `split` names, as its fixed effect."""
+    source, unit_codes, periods, coded = _open(data)
+    frame, subset_node = _numeric_option(source.frame, "subset", subset)
+    compiler, node = Compiler(frame, unit_codes, periods, coded), _option_node(frame, split)
+    is_condition = isinstance(node, Unary) or (isinstance(node, Binary) and node.operator not in ("^", ":"))
+    terms = ((node,),) if is_condition else groupings(node)
+    if len(terms) != 1:
+        raise OptionError(
+            f"split={split!r} must name one grouping. Combine columns with ^, as in 'region^sex'."
+        )
+    grouping = _grouping(compiler, terms[0], "^")
+    return BoundModel(
+        spec=Spec(split, node, Terms()),
+        source=source,
+        unit_codes=unit_codes,
+        periods=periods,
+        response=grouping.variables[0],
+        regressors=Block(),
+        fixed_effects=(grouping,),
+        condition=compiler.condition(subset_node, "lm") if subset_node else None,
+        options={},
+        columns=tuple(compiler.columns),
+        variables=tuple(compiler.variables),
+    )
 
 
 def with_clusters(model: BoundModel, cluster: Clusters) -> BoundModel:

@@ -104,7 +104,7 @@ class Compiler:
         periods: np.ndarray | None = None,
         coded: dict[str, Coded] | None = None,
     ) -> None:
-        self.frame, self.has_time, self._coded = frame, periods is not None, coded or {}
+        self.frame, self.has_time, self._coded = frame, periods is not None, {} if coded is None else coded
         self.columns: list[RawColumn] = []
         self.variables: list[Variable] = []
         self._calculator = Calculator(self.columns, len(frame), unit_codes, periods)
@@ -471,7 +471,7 @@ class Compiler:
         if (name, form) not in self._column_positions:
             self._column_positions[name, form] = len(self.columns)
             if as_codes:
-                coded = self._coded.get(name) or encode(values)
+                coded = self._coded[name] = self._coded.get(name) or encode(values)
                 coded = in_factor_order(coded, values) if form == "factor" else coded
                 self.columns.append(RawColumn(name, *coded))
             else:

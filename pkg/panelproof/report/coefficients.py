@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from panelproof.errors import LimitError, OptionError
+from panelproof.errors import LimitError, OptionError, warn
 from panelproof.figures import COLOURS, GREY, new_figure, plain
 from panelproof.formula.labels import Naming, ValueLabels
 from panelproof.report.event_study import MARKERS, Timeline, draw_event_study, timeline_of
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 MAX_POINTS = 1000
 _MOST_SEPARATE = 15
+_MOST_FITS = 20
 _MOST_CAUTIONS = 4
 
 
@@ -62,6 +63,8 @@ def coefplot(
         raise LimitError(
             f"The plot would have over {MAX_POINTS:,} estimates. Choose some with keep= or drop=."
         )
+    if len(columns) > _MOST_FITS:
+        warn(f"{len(columns):,} fits are too many for a legend. pp.spec_curve(fits, term) draws them.")
     naming = Naming(labels or {}, value_labels or {})
     if separate is None and (timelines := _timelines(columns, terms, naming, keep is not None)):
         return _event_study(columns, timelines, naming, level, exponentiate, title)
@@ -83,7 +86,7 @@ def coefplot(
         axis.set_ylim(len(shown) - 0.5, -0.5)
         axis.tick_params(axis="y", length=0)
         if exponentiate:
-            _use_ratio_axis(axis)
+            use_ratio_axis(axis)
     kinds = dict.fromkeys(
         "credible" if fit.interval_kind == "credible" else "confidence" for fit in columns.values()
     )
@@ -123,7 +126,7 @@ def _event_study(
     quantity = next(iter(columns.values())).ratio_name.capitalize() + " for" if exponentiate else "Effect on"
     axis.set_ylabel(plain(textwrap.fill(f"{quantity} {outcomes}", 45)))
     if exponentiate:
-        _use_ratio_axis(axis, "y")
+        use_ratio_axis(axis, "y")
     add_cautions(figure, axis, columns, [term for timeline in timelines for term in timeline.places])
     return _with_legend(figure, handles, columns, title)
 
@@ -191,7 +194,7 @@ def _draw(axis: Any, table: pd.DataFrame, position: int, n_fits: int) -> Any:
     return axis.plot(table["estimate"].to_numpy(), places, marker, color=colour, markersize=5)[0]
 
 
-def _use_ratio_axis(axis: Any, side: str = "x") -> None:
+def use_ratio_axis(axis: Any, side: str = "x") -> None:
     from matplotlib import ticker
 
     axis.set(**{f"{side}scale": "log"})

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from panelproof.errors import OptionError
+from panelproof.errors import OptionError, warn
 from panelproof.report.csv_files import write_csv
 from panelproof.saving import replacing, write_text
 
@@ -30,6 +30,8 @@ _LATEX = {
     '"': "''",
 }
 _PACKAGES = "% Needs \\usepackage{booktabs, makecell, tabularx, threeparttable}\n"
+_WIDEST_TEXT = 160  # past this, a text table goes on below
+_MOST_ON_A_PAGE = 16
 _WIDTH = 84  # characters across a printed page
 
 
@@ -75,6 +77,8 @@ class RegressionTable:
         """A table for booktabs, makecell, tabularx and threeparttable. With a caption or a `label`, a float."""
         if label is not None and not re.fullmatch(r"[\w:.-]+", label, re.ASCII):
             raise OptionError(f"label={label!r} may hold only letters, digits and : . - _")
+        if self._advice:
+            warn(self._advice)
         table = self._maketable(_latex_text, _latex_number)
         table.tab_label = label
         style = {"data_addlinespace": "0.15ex", "first_row_addlinespace": None, "group_intro": r"\small"}
@@ -87,6 +91,8 @@ class RegressionTable:
         from docx.enum.section import WD_ORIENT
         from docx.shared import Inches, Pt
 
+        if self._advice:
+            warn(self._advice)
         share = max(0.2, 0.55 - 0.07 * len(self.names))
         # Word breaks a number that is too wide for its cell, so the type shrinks and then the page turns.
         numbers = (
@@ -157,16 +163,29 @@ class RegressionTable:
     def __repr__(self) -> str:
         lines = list(self._lines(wrap=True))
         widths = [max(map(len, column)) for column in zip(*(line for _, line in lines), strict=True)]
-        rule = "-" * (sum(widths) + 2 * len(self.names))
-        text = [self.caption, rule] if self.caption else [rule]
-        for _, section in groupby(lines, key=lambda line: line[0]):
-            for _, (label, *cells) in section:
-                text.append("  ".join([label.ljust(widths[0]), *map(str.center, cells, widths[1:])]).rstrip())
-            text.append(rule)
-        return "\n".join([*text, textwrap.fill(" ".join(self.notes), max(len(rule), 80))])
+        text = [self.caption] if self.caption else []
+        for block in _blocks(widths):
+            rule = "-" * (widths[0] + sum(widths[at] + 2 for at in block))
+            text += ["", rule] if block[0] > 1 else [rule]
+            for _, section in groupby(lines, key=lambda line: line[0]):
+                rows = [
+                    [line[0].ljust(widths[0]), *(line[at].center(widths[at]) for at in block)]
+                    for _, line in section
+                ]
+                text += [*filter(None, ("  ".join(row).rstrip() for row in rows)), rule]
+        advice = [self._advice] if self._advice else []
+        return "\n".join([*text, textwrap.fill(" ".join([*self.notes, *advice]), max(len(rule), 80))])
+
+    @property
+    def _advice(self) -> str:
+        if len(self.names) <= _MOST_ON_A_PAGE:
+            return ""
+        return (
+            f"{len(self.names):,} fits are too many for one page. pp.spec_curve(fits, term) draws them all."
+        )
 
     def _repr_html_(self) -> str:
-        return self.to_html()
+        return self.to_html() + (f"<p>{self._advice}</p>" if self._advice else "")
 
     def _lines(self, wrap: bool = False) -> Iterator[tuple[str, tuple[str, ...]]]:
         """The heads and the rows with their sections, one line at a time."""
@@ -209,6 +228,18 @@ class RegressionTable:
             caption=self.caption and text(self.caption),
             rgroup_display=False,
         )
+
+
+def _blocks(widths: list[int]) -> list[list[int]]:
+    """The positions of the columns that stand together, each time beside the labels."""
+    blocks, taken = [[1]], widths[0] + widths[1] + 2
+    for at, width in enumerate(widths[2:], 2):
+        if taken + width + 2 > _WIDEST_TEXT:
+            blocks.append([])
+            taken = widths[0]
+        blocks[-1].append(at)
+        taken += width + 2
+    return blocks
 
 
 def _latex_text(text: str) -> str:

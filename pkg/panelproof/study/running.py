@@ -29,6 +29,7 @@ from panelproof.formula.spec import Spec, Terms
 from panelproof.preparing import Prepared, prepare
 from panelproof.progress import progress_bar
 from panelproof.results.estimates import Estimates
+from panelproof.results.several import SeveralFits
 from panelproof.study.findings import ComparisonPart, Findings, FitPart, Part
 from panelproof.study.main_table import check_table, make_table
 from panelproof.study.options import located
@@ -174,9 +175,14 @@ def _fitted(part: FitPart, call: Prepared[Any]) -> list[FitPart]:
     # A warning that is one fit's caution is not said of the others.
     cautions = {caution.text for fit in result.values() for caution in fit.cautions}
     part.warnings, part.alarms = [text for text in part.warnings if text not in cautions], []
-    return [
+    found = [
         replace(deepcopy(part), number=f"{part.number}.{at}", member=str(name), result=fit)
         for at, (name, fit) in enumerate(result.items(), 1)
+    ]
+    errors = result.errors if isinstance(result, SeveralFits) else {}
+    return found + [
+        FitPart(part.heading, f"{part.number}.{at}", name, failures=[f"fit failed: {error}"])
+        for at, (name, error) in enumerate(errors.items(), len(found) + 1)
     ]
 
 

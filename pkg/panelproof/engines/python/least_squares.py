@@ -37,7 +37,7 @@ def refuse_constant(outcome: np.ndarray) -> None:
         raise EstimationError("The outcome is constant on the usable rows, so there is nothing to explain.")
 
 
-def _partial_out(
+def partial_out(
     columns: np.ndarray, effects: Sequence[Groups], weights: np.ndarray | None, intercept: bool
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """Project and scale in place. Returns negligible norms, spreads, and the last column's total squares."""
@@ -55,7 +55,7 @@ def _partial_out(
     return negligible, squares, float(total)
 
 
-def _project(basis: np.ndarray, outcome: np.ndarray) -> np.ndarray:
+def project(basis: np.ndarray, outcome: np.ndarray) -> np.ndarray:
     """The coefficients on the basis. The outcome becomes its residuals."""
     coordinates = basis.T @ outcome
     outcome -= basis @ coordinates
@@ -71,10 +71,10 @@ def least_squares(
     columns: np.ndarray, effects: Sequence[Groups], weights: np.ndarray | None, intercept: bool
 ) -> Solution:
     """`columns` holds the regressors and then the outcome, column-major, and is overwritten."""
-    negligible, spread, total = _partial_out(columns, effects, weights, intercept)
+    negligible, spread, total = partial_out(columns, effects, weights, intercept)
     basis, kept, transform = orthonormalise(columns[:, :-1], negligible[:-1])
     residuals = columns[:, -1]
-    coef = transform @ _project(basis, residuals)
+    coef = transform @ project(basis, residuals)
     sums = {"residual": float(residuals @ residuals), "total": total, "within": float(spread[-1])}
     return Solution(basis, transform, coef, residuals, kept, effects, weights, spread[kept], sums)
 
@@ -87,7 +87,7 @@ def two_stage(
     intercept: bool,
 ) -> Solution:
     """`columns` holds exogenous and endogenous regressors, as many as `widths`, then instruments and outcome."""
-    negligible, spread, total = _partial_out(columns, effects, weights, intercept)
+    negligible, spread, total = partial_out(columns, effects, weights, intercept)
     n_exogenous, n_regressors = widths[0], sum(widths)
     outside = np.r_[:n_exogenous, n_regressors : columns.shape[1] - 1]
     instruments, usable, _ = orthonormalise(np.asfortranarray(columns[:, outside]), negligible[outside])
@@ -121,7 +121,7 @@ def two_stage(
     excluded = np.eye(len(usable))[-n_excluded:]
     for position in endogenous:
         unexplained = columns[:, position].copy()
-        coef = excluded @ _project(instruments, unexplained)
+        coef = excluded @ project(instruments, unexplained)
         if unexplained @ unexplained <= 1e-10 * spread[position]:
             raise EstimationError(
                 "The instruments explain an endogenous regressor exactly. Treat it as exogenous."

@@ -42,6 +42,25 @@ def call_on(model: BoundModel, function: str, **arguments: Any) -> Any:
     )
 
 
+def call_on_each(
+    models: Sequence[BoundModel], function: str, arguments: Sequence[dict[str, Any]]
+) -> list[Any]:
+    """Call it on models of the same data in one trip, with each array sent once. None where R warns or fails."""
+    arrays = {id(column.values): column.values for model in models for column in model.columns}
+    positions = {identity: at for at, identity in enumerate(arrays)}
+    contents = []
+    for model in models:
+        content = _content(model) | {
+            "columns": _positions([positions[id(raw.values)] for raw in model.columns])
+        }
+        del content["unit_codes"], content["periods"]
+        contents.append(content)
+    given = {"columns": list(arrays.values()), "models": contents, "target": function, "arguments": arguments}
+    keys = {"unit_codes": models[0].unit_codes, "periods": models[0].periods}
+    replies = client.call("call_on_each", given | {"keys": keys})
+    return [reply if isinstance(reply, dict) else None for reply in replies]
+
+
 def column_keys(names: Sequence[str] | None) -> list[ColumnKey]:
     """The columns that R's design matrix has."""
     return [

@@ -1,20 +1,19 @@
 """Logit, probit, gamma and negative binomial regression with fixed effects."""
 
 from dataclasses import replace
-from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from panelproof.data.panel import Panel
 from panelproof.errors import OptionError, check_choice
-from panelproof.estimators.common.checking import check_engine
 from panelproof.estimators.common.glm_fit import choose_family
 from panelproof.estimators.feglm.fit import FeglmFit, GlmMethod
 from panelproof.estimators.feglm.records import FEGLM_LINKS, GlmRequest
 from panelproof.estimators.linear.covariance_options import choose_covariance
-from panelproof.estimators.linear.fit import fit_model
+from panelproof.estimators.linear.several import Arguments, Plan, prepare_fits
 from panelproof.formula.binding import Clusters, bind, check_parts
 from panelproof.formula.spec import Spec, parse_formula
 from panelproof.preparing import Prepared, in_two_steps
+from panelproof.results.several import SeveralFits
 
 _ELSEWHERE = {"gaussian": "feols", "poisson": "fepois", "quasipoisson": "fepois"}
 
@@ -36,9 +35,11 @@ def feglm(
     ssc: str | None = None,
     df: str | float | None = None,
     lag: int | None = None,
+    split: str | None = None,
+    client: Any = None,
     engine: str = "r",
     verify: bool = True,
-) -> Prepared[FeglmFit]:
+) -> Prepared[FeglmFit | SeveralFits]:
     """Logit, probit, gamma or negative binomial regression, with any number of fixed effects or none.
 
     Units whose outcome never changes are dropped and counted. A regressor that predicts the outcome perfectly
@@ -51,22 +52,26 @@ def feglm(
         bias_correction: Whether to remove the incidental-parameter bias that fixed effects put into a binomial fit.
         offset: A column, an expression such as "log(population)" or an array, on the link's scale.
     """
-    spec = replace(parse_formula(formula), reader="fixest")
-    check_parts(spec, "feglm")
-    glm = _choose_glm(family, link, bias_correction, spec)
-    unit = data.unit if isinstance(data, Panel) else None
-    request, cluster = choose_covariance(vcov, ssc, lag, cluster, spec, unit, df=df)
-    model = bind(
-        spec,
-        data,
-        cluster=cluster,
-        weights=weights,
-        offset=offset,
-        subset=subset,
-        keep_singletons=keep_singletons,
-    )
-    work = partial(fit_model, model, GlmMethod(glm), request, check_engine(engine, verify), verify)
-    return cast(Prepared[FeglmFit], work)
+
+    def plan(text: str, **shared: Any) -> Plan:
+        spec = replace(parse_formula(text), reader="fixest")
+        check_parts(spec, "feglm")
+        glm = _choose_glm(family, link, bias_correction, spec)
+        request, clusters = choose_covariance(
+            vcov, ssc, lag, cluster, spec, data.unit if isinstance(data, Panel) else None, df=df
+        )
+        model = bind(
+            spec,
+            data,
+            cluster=clusters,
+            weights=weights,
+            offset=offset,
+            keep_singletons=keep_singletons,
+            **shared,
+        )
+        return Plan(model, GlmMethod(glm), request)
+
+    return prepare_fits(Arguments(formula, data, subset, split, client, engine, verify), plan)
 
 
 def _choose_glm(family: str, link: str | None, bias_correction: bool, spec: Spec) -> GlmRequest:

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from panelproof.engines.limits import MAX_DUMMIES, MAX_DUMMY_CELLS
-from panelproof.engines.r.models import call_on
 from panelproof.estimators.feglm.records import GlmRequest
 from panelproof.estimators.linear.in_r import RLinear
 from panelproof.estimators.linear.records import Values
@@ -11,20 +9,14 @@ from panelproof.formula.model import BoundModel
 
 
 class RFeglm(RLinear):
+    function = "ask_feglm"
+
     def __init__(self, model: BoundModel, glm: GlmRequest) -> None:
         super().__init__(model, glm.covariance_as)
         self.glm = glm
 
-    def ask(self, question: str, **arguments: Any) -> Any:
-        return call_on(
-            self.model,
-            "ask_feglm",
-            glm=self.glm._asdict(),
-            estimator=self.estimator,
-            limits={"levels": MAX_DUMMIES, "cells": float(MAX_DUMMY_CELLS)},
-            question=question,
-            arguments=arguments,
-        )
+    def arguments(self, question: str, own: dict[str, Any]) -> dict[str, Any]:
+        return super().arguments(question, own) | {"glm": self.glm._asdict()}
 
     def values(self) -> Values:
         return Values(**self.ask("feglm_values"))

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from panelproof.data.panel import Panel
 from panelproof.estimators.common.checking import check_engine
@@ -10,12 +10,14 @@ from panelproof.estimators.linear import sunab
 from panelproof.estimators.linear.covariance_options import choose_covariance
 from panelproof.estimators.linear.fit import LinearFit, Method, fit_model
 from panelproof.estimators.linear.records import CovarianceRequest
+from panelproof.estimators.linear.several import Arguments, Plan, prepare_fits
 from panelproof.formula.binding import Clusters, bind, check_parts
 from panelproof.formula.model import BoundModel
 from panelproof.formula.spec import parse_formula
 from panelproof.formula.syntax import Call
 from panelproof.formula.writing import write_formula, write_with_terms_first
 from panelproof.preparing import Prepared, in_two_steps
+from panelproof.results.several import SeveralFits
 
 
 @in_two_steps
@@ -31,9 +33,11 @@ def feols(
     ssc: str | None = None,
     df: str | float | None = None,
     lag: int | None = None,
+    split: str | None = None,
+    client: Any = None,
     engine: str = "r",
     verify: bool = True,
-) -> Prepared[LinearFit]:
+) -> Prepared[LinearFit | SeveralFits]:
     """Least squares with any number of fixed effects, and optionally instruments.
 
     Args:
@@ -52,19 +56,24 @@ def feols(
         df: The tests' degrees of freedom, by default the covariance's own: "satterthwaite" (of CR2), "effective"
             (the effective clusters less one), "clusters" (their number less one), "z" or a number.
         lag: The longest lag of "DK" and "NW". By default the fourth root of the number of periods.
+        split: A column, for a fit to each of its levels. With this, or with c(y1, y2), sw, csw, sw0, csw0 or mvsw
+            in the formula, the result is a mapping of names to fits.
+        client: A Dask client, over which several fits are spread.
         engine: "r" or "python": which gives the answer.
         verify: Whether the other engine checks it.
     """
-    spec = replace(parse_formula(formula), reader="fixest")
-    check_parts(spec, "feols")
-    request, cluster = choose_covariance(vcov, ssc, lag, cluster, spec, _unit_of(data), df=df)
-    options = {"cluster": cluster, "weights": weights, "subset": subset, "keep_singletons": keep_singletons}
-    if term := sunab.sunab_term(spec):
-        design = sunab.bind_cohorts(spec, term, data, **options)
-        fitting = _prepared("feols", design.model, request, engine, verify)
-        return cast(Prepared[LinearFit], partial(sunab.average_cohorts, design, fitting))
-    model = bind(spec, data, **options)
-    return _prepared("feols", model, request, engine, verify)
+
+    def plan(text: str, **shared: Any) -> Plan:
+        spec = replace(parse_formula(text), reader="fixest")
+        check_parts(spec, "feols")
+        request, clusters = choose_covariance(vcov, ssc, lag, cluster, spec, _unit_of(data), df=df)
+        options = {"cluster": clusters, "weights": weights, "keep_singletons": keep_singletons, **shared}
+        if term := sunab.sunab_term(spec):
+            design = sunab.bind_cohorts(spec, term, data, **options)
+            return Plan(design.model, Method("feols"), request, partial(sunab.average_cohorts, design))
+        return Plan(bind(spec, data, **options), Method("feols"), request)
+
+    return prepare_fits(Arguments(formula, data, subset, split, client, engine, verify), plan)
 
 
 @in_two_steps
@@ -81,9 +90,11 @@ def fepois(
     ssc: str | None = None,
     df: str | float | None = None,
     lag: int | None = None,
+    split: str | None = None,
+    client: Any = None,
     engine: str = "r",
     verify: bool = True,
-) -> Prepared[LinearFit]:
+) -> Prepared[LinearFit | SeveralFits]:
     """Poisson pseudo-maximum likelihood with fixed effects.
 
     Rows that the fixed effects predict to be zero are dropped and counted. A regressor that does so
@@ -93,19 +104,23 @@ def fepois(
         formula: "deaths ~ tax + offset(log(population)) | state + year".
         offset: A column, an expression such as "log(population)" or an array, on the log scale.
     """
-    spec = replace(parse_formula(formula), reader="fixest")
-    check_parts(spec, "fepois")
-    request, cluster = choose_covariance(vcov, ssc, lag, cluster, spec, _unit_of(data), df=df)
-    model = bind(
-        spec,
-        data,
-        cluster=cluster,
-        weights=weights,
-        offset=offset,
-        subset=subset,
-        keep_singletons=keep_singletons,
-    )
-    return _prepared("fepois", model, request, engine, verify)
+
+    def plan(text: str, **shared: Any) -> Plan:
+        spec = replace(parse_formula(text), reader="fixest")
+        check_parts(spec, "fepois")
+        request, clusters = choose_covariance(vcov, ssc, lag, cluster, spec, _unit_of(data), df=df)
+        model = bind(
+            spec,
+            data,
+            cluster=clusters,
+            weights=weights,
+            offset=offset,
+            keep_singletons=keep_singletons,
+            **shared,
+        )
+        return Plan(model, Method("fepois"), request)
+
+    return prepare_fits(Arguments(formula, data, subset, split, client, engine, verify), plan)
 
 
 @in_two_steps

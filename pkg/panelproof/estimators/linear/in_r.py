@@ -1,11 +1,12 @@
 """feols, fepois and lsdv in the R engine."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from panelproof.engines.limits import MAX_DUMMIES, MAX_DUMMY_CELLS
-from panelproof.engines.r.models import call_on, column_keys, read_sample, read_versions
+from panelproof.engines.r.models import call_on, call_on_each, column_keys, read_sample, read_versions
 from panelproof.errors import LimitError
 from panelproof.estimators.linear.bootstrap_records import (
     BISECTIONS,
@@ -66,26 +67,36 @@ def _read_covariance(reply: dict[str, Any]) -> Covariance:
     )
 
 
+def fit_together(engines: Sequence["RLinear"], requests: Sequence[CovarianceRequest]) -> None:
+    """Fit all in one trip to R, and leave each answer with its engine."""
+    questions = [
+        engine.arguments("describe_fit", {"request": _describe_request(request)})
+        for engine, request in zip(engines, requests, strict=True)
+    ]
+    replies = call_on_each([engine.model for engine in engines], engines[0].function, questions)
+    for engine, request, reply in zip(engines, requests, replies, strict=True):
+        engine.replies[request] = reply
+
+
 class RLinear:
     """The worker keeps the last few fits, and fits again by itself if it is asked about an older one."""
 
+    function = "ask_linear"
+
     def __init__(self, model: BoundModel, estimator: str) -> None:
         self.model, self.estimator = model, estimator
+        self.replies: dict[CovarianceRequest, dict[str, Any] | None] = {}  # from `fit_together`
+
+    def arguments(self, question: str, own: dict[str, Any]) -> dict[str, Any]:
+        limits = {"levels": MAX_DUMMIES, "cells": float(MAX_DUMMY_CELLS)}
+        return {"estimator": self.estimator, "limits": limits, "question": question, "arguments": own}
 
     def ask(self, question: str, **arguments: Any) -> Any:
         """Call an R function whose first argument is the fitted state."""
-        limits = {"levels": MAX_DUMMIES, "cells": float(MAX_DUMMY_CELLS)}
-        return call_on(
-            self.model,
-            "ask_linear",
-            estimator=self.estimator,
-            limits=limits,
-            question=question,
-            arguments=arguments,
-        )
+        return call_on(self.model, self.function, **self.arguments(question, arguments))
 
     def fit(self, request: CovarianceRequest) -> tuple[Estimate, Covariance]:
-        reply = self.ask("describe_fit", request=_describe_request(request))
+        reply = self.replies.get(request) or self.ask("describe_fit", request=_describe_request(request))
         estimate = Estimate(
             *read_sample(self.model, reply["sample"]),
             keys=column_keys(reply["columns"]),

@@ -6,7 +6,7 @@ from panelproof.engines.python.sample import Sample
 from panelproof.estimators.common.in_python.problem import outcome_and_weights
 from panelproof.estimators.feglm.in_python.fitting import fit_glm
 from panelproof.estimators.feglm.records import GlmRequest
-from panelproof.estimators.linear.in_python.fitting import PythonLinear, _State
+from panelproof.estimators.linear.in_python.fitting import PythonLinear, State
 from panelproof.estimators.linear.records import Values
 from panelproof.formula.model import BoundModel
 from panelproof.results.families import link_named
@@ -19,9 +19,9 @@ class PythonFeglm(PythonLinear):
         self.glm = glm
         super().__init__(model, glm.covariance_as)
 
-    def _fit(self, sample: Sample) -> _State:
+    def _fit(self, sample: Sample) -> State:
         solution, keys, linear = fit_glm(sample, self.glm)
-        return _State(solution, keys, sample.used, sample.dropped, linear)
+        return State(solution, keys, sample.used, sample.dropped, linear)
 
     def values(self) -> Values:
         solution, keys, linear = self.solution, self._state.keys, self._state.means

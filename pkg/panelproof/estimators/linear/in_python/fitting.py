@@ -28,12 +28,19 @@ from panelproof.estimators.linear.records import (
 from panelproof.formula.model import BoundModel, ColumnKey
 
 
-class _State(NamedTuple):
+class State(NamedTuple):
     solution: Solution
     keys: list[ColumnKey]
     used: np.ndarray
     dropped: dict[str, int]
     means: np.ndarray | None  # of a Poisson fit
+
+
+def refuse_absorbed_outcome(solution: Solution) -> None:
+    if len(solution.coef) and solution.sums["within"] <= 1e-20 * solution.sums["total"]:
+        raise EstimationError(
+            "The outcome does not vary within the fixed effects, so there is nothing to explain."
+        )
 
 
 class PythonLinear:
@@ -47,14 +54,14 @@ class PythonLinear:
             sample = Sample(owner)
             owner.cache["python"] = self._fit(sample)
         self.sample = sample if sample and owner is model else Sample(model, owner.cache["python"].used)
-        self._state: _State = owner.cache["python"]
+        self._state: State = owner.cache["python"]
         self.solution = self._state.solution
 
-    def _fit(self, sample: Sample) -> _State:
+    def _fit(self, sample: Sample) -> State:
         model = self.model
         if self.estimator == "fepois":
             solution, keys, means = fit_poisson(sample)
-            return _State(solution, keys, sample.used, sample.dropped, means)
+            return State(solution, keys, sample.used, sample.dropped, means)
         sample.drop_singletons()
         effects = sample.effects()
         keys = plan_columns(sample, model.regressors, absorbed_intercept=bool(model.fixed_effects))
@@ -72,11 +79,8 @@ class PythonLinear:
             solution = two_stage(columns, (len(keys), len(endogenous)), effects, sample.weights(), intercept)
         else:
             solution = least_squares(columns, effects, sample.weights(), intercept)
-        if len(solution.coef) and solution.sums["within"] <= 1e-20 * solution.sums["total"]:
-            raise EstimationError(
-                "The outcome does not vary within the fixed effects, so there is nothing to explain."
-            )
-        return _State(solution, keys + endogenous, sample.used, sample.dropped, None)
+        refuse_absorbed_outcome(solution)
+        return State(solution, keys + endogenous, sample.used, sample.dropped, None)
 
     def fit(self, request: CovarianceRequest) -> tuple[Estimate, Covariance]:
         solution, keys, used, dropped, _ = self._state
@@ -98,11 +102,14 @@ class PythonLinear:
         found = covariance(solution, self.sample, request, self.estimator == "fepois")
         # CR2 and CR3 find these as they go. To the HC covariances, each row is a cluster.
         if kept and request.kind in ("CR0", "CR1", "HC0", "HC1", "HC2", "HC3"):
-            ways = sample_clusters(self.sample) or [combine([np.arange(self.sample.n)])]
-            found = few_clusters.with_support(
-                found, solution, ways, request.is_default and request.kind == "CR1"
-            )
+            found = self._with_support(found, request)
         return estimate, found
+
+    def _with_support(self, found: Covariance, request: CovarianceRequest) -> Covariance:
+        ways = sample_clusters(self.sample) or [combine([np.arange(self.sample.n)])]
+        return few_clusters.with_support(
+            found, self.solution, ways, request.is_default and request.kind == "CR1"
+        )
 
     def inflation_factors(self) -> np.ndarray:
         return self.solution.spread * np.square(self.solution.transform).sum(axis=1)
