@@ -135,6 +135,7 @@ class BoundModel:
     random_effects: tuple[RandomBlock, ...] = ()
     options: dict[str, Any]  # cluster, weights, offset and any others given, as `bind` takes them again
     condition: int | None = None  # from subset=: the variable that is true in the rows to fit
+    sample_name: str = ""  # from split=: those rows in words, such as "region = South"
     keeps_singletons: bool = False
     subset: np.ndarray | None = None  # where given, only these rows are candidates; all still serve as lags
     same_fit_as: "BoundModel | None" = None  # a model whose rows and fit these are, under other clusters

@@ -96,7 +96,7 @@ def _choices(fit: Estimates, naming: Naming, sample: str | None) -> list[tuple[s
         found += [("Effects", label.removesuffix(" fixed effects")) for label in fit.table_effects(naming)]
         found += [("Weights", model.options["weights"] or "none")]
         found += [("Standard errors", fit.table_facts()["Standard errors"])]
-        sample = sample or model.options.get("subset")
+        sample = sample or model.sample_name or model.options.get("subset")
     return [*found, ("Sample", sample or "all")]
 
 

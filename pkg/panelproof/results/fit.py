@@ -144,7 +144,7 @@ class Fit(Estimates):
     def table_notes(self) -> dict[str, str]:
         return super().table_notes() | {
             "Weights": self.model.options["weights"] or "",
-            "Subset": self.model.options.get("subset") or "",
+            "Subset": self.model.sample_name or self.model.options.get("subset") or "",
             "Offset": " + ".join(self.model.variables[v].label for v in self.model.offsets),
         }
 

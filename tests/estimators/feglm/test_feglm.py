@@ -171,6 +171,9 @@ def test_outcomes_that_do_not_suit_are_refused(frame, engine):
 def test_few_clusters_move_the_default_test(frame):
     fit = pp.feglm("b ~ x | id", as_panel(frame), cluster="region")
     assert fit.verification.ok and fit.df.max() <= 3
+    many = pp.feglm("b ~ x | year", frame, cluster="id")
+    assert many.verification.ok and (many.request.kind, many.df["x"]) == ("CR1", 59)
+    assert np.isinf(many.with_vcov("CR1").df["x"])
     again = fit.with_vcov("CR1", cluster="id")
     assert type(again) is type(fit) and again.coef.equals(fit.coef) and again.verification.ok
 

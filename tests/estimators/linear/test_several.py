@@ -147,6 +147,7 @@ def test_saving_studies_and_the_command_line(frame, tmp_path, monkeypatch, capsy
     loaded = pp.load(fits.save("fits.zip"))
     pd.testing.assert_frame_equal(loaded.tidy(), fits.tidy())
     assert str(pp.table(loaded)) == str(pp.table(fits)) and loaded.samples == fits.samples
+    assert "flag = TRUE" in " ".join(pp.table(loaded).notes)
     frame.assign(flat=1).to_csv("data.csv", index=False)
     keys = ["--unit", "id", "--time", "year", "--engine", "python", "--no-verify", "--option", "split=flag"]
     assert main(["fit", "data.csv", fits.formula, *keys, "--table", "t.md", "--r-script", "r", "--json"]) == 0

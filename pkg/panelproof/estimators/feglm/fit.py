@@ -13,6 +13,7 @@ from panelproof.estimators.feglm.records import GlmRequest
 from panelproof.estimators.feglm.script import script
 from panelproof.estimators.linear import fit as linear
 from panelproof.estimators.linear.covariance_options import covariance_name
+from panelproof.estimators.linear.records import ENOUGH_FOR_Z, Covariance, CovarianceRequest
 from panelproof.formula.labels import Labeller
 from panelproof.formula.model import BoundModel
 from panelproof.results.cautions import Caution
@@ -34,6 +35,14 @@ class GlmMethod(linear.Method):
 
     def in_python(self, model: BoundModel) -> PythonFeglm:
         return PythonFeglm(model, self.glm)
+
+    def first_request(self, request: CovarianceRequest) -> CovarianceRequest:
+        """A default test is a t test, since fixest's z rejects too often even with 30 clusters."""
+        request = request.conventional()
+        return request._replace(df="clusters") if request.is_default and request.kind == "CR1" else request
+
+    def enough_clusters(self, covariance: Covariance) -> int:
+        return ENOUGH_FOR_Z
 
     def credit(self, engine: str, kind: str) -> str:
         if engine == "python":

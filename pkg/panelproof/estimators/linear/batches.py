@@ -39,7 +39,11 @@ class _InBatch(Method):
         super().__init__(self.own.estimator)
         self.shared = SharedWork([job.model for job in jobs] if self.estimator == "feols" else [])
         self.r_engines = {job.model: self.own.in_r(job.model) for job in jobs}
-        self.trip = Once(lambda: fit_together(list(self.r_engines.values()), [job.request for job in jobs]))
+        self.trip = Once(
+            lambda: fit_together(
+                list(self.r_engines.values()), [self.first_request(job.request) for job in jobs]
+            )
+        )
 
     def in_r(self, model: BoundModel) -> RLinear:
         # If the trip fails as a whole, each fit makes its own, and meets the error for itself.
@@ -48,6 +52,9 @@ class _InBatch(Method):
 
     def in_python(self, model: BoundModel) -> PythonLinear:
         return self.shared.engine(model) or self.own.in_python(model)
+
+    def first_request(self, request: CovarianceRequest) -> CovarianceRequest:
+        return self.own.first_request(request)
 
     def credit(self, engine: str, kind: str) -> str:
         return self.own.credit(engine, kind)

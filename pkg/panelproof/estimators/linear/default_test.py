@@ -38,7 +38,7 @@ def thinly_informed(fit: "LinearFit", conventional: Covariance) -> pd.Series:
     if len(fit.coef) > 1:
         dummies = [name for term in fit.nuisance_terms for name in fit.term_groups.get(term, ())]
         read &= ~fit.coef.index.isin([INTERCEPT, *dummies])
-    return effective[read & (effective < enough_clusters(conventional))]
+    return effective[read & (effective < fit.method.enough_clusters(conventional))]
 
 
 def holding_its_size(fit: "LinearFit", under: Callable[[CovarianceRequest], "LinearFit"]) -> "LinearFit":
@@ -48,7 +48,7 @@ def holding_its_size(fit: "LinearFit", under: Callable[[CovarianceRequest], "Lin
     moved = None
     if len(fit.model.clusters) == 1 and _cr2_work(fit) <= MAX_DEFAULT_CR2_WORK:
         with contextlib.suppress(LimitError, UnsupportedError):
-            moved = under(fit.request._replace(kind="CR2"))
+            moved = under(fit.request._replace(kind="CR2", df=None))
     return replace(moved or under(fit.request._replace(df="effective")), conventional=fit.details)
 
 
@@ -71,6 +71,6 @@ def reason(fit: "LinearFit") -> str:
     assert fit.conventional is not None
     few = thinly_informed(fit, fit.conventional)
     return (
-        f"fewer than {enough_clusters(fit.conventional)} effective clusters inform {listing(few.index)}, "
-        "where the conventional CR1 test rejects too often"
+        f"fewer than {fit.method.enough_clusters(fit.conventional)} effective clusters inform "
+        f"{listing(few.index)}, where the conventional CR1 test rejects too often"
     )

@@ -69,6 +69,14 @@ class Method:
     def in_python(self, model: BoundModel) -> PythonLinear:
         return PythonLinear(model, self.estimator)
 
+    def first_request(self, request: CovarianceRequest) -> CovarianceRequest:
+        """What the engines are asked before any default has moved."""
+        return request.conventional()
+
+    def enough_clusters(self, covariance: Covariance) -> int:
+        """The effective clusters below which the default moves."""
+        return default_test.enough_clusters(covariance)
+
     def credit(self, engine: str, kind: str) -> str:
         return describe.credit(engine, self.estimator, kind)
 
@@ -107,7 +115,7 @@ def fit_model(
     quiet: bool = False,
 ) -> "LinearFit":
     """`quiet` holds back the warnings about the data, for a variation of a fit that has given them."""
-    first = _fit_under(model, method, request.conventional(), engine, verify)
+    first = _fit_under(model, method, method.first_request(request), engine, verify)
     under = partial(_fit_under, model, method, engine=engine, verify=first._checks_answers)
     fit = default_test.holding_its_size(first, under)
     if fit.verify != verify:

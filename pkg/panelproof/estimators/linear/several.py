@@ -66,7 +66,8 @@ def prepare_fits(call: Arguments, plan: Callable[..., Plan]) -> Prepared[Any]:
     samples = {"": call.subset} if call.split is None else _split(call, len(formulas))
     coded: dict[str, Coded] = {}
     columns: dict[str, list[RawColumn]] = {sample: [] for sample in samples}
-    jobs, finishes, errors = [], {}, {}
+    errors: dict[str, str] = {}
+    jobs, finishes = [], {}
     for formula in formulas:
         refusals: dict[str, PanelproofError] = {}
         for sample, subset in samples.items():
@@ -76,7 +77,10 @@ def prepare_fits(call: Arguments, plan: Callable[..., Plan]) -> Prepared[Any]:
             except PanelproofError as error:
                 refusals[name] = error
             else:
-                jobs.append(Job(name, sample, _sharing_columns(model, columns[sample]), method, request))
+                model = _sharing_columns(
+                    replace(model, sample_name=_in_words(sample, call.subset)), columns[sample]
+                )
+                jobs.append(Job(name, sample, model, method, request))
         # What no sample can fit is a mistake in the call.
         if len(refusals) == len(samples):
             raise next(iter(refusals.values()))
@@ -102,6 +106,10 @@ def _split(call: Arguments, n_formulas: int) -> dict[str, np.ndarray]:
             f"Two samples of split={call.split!r} are spelt alike. Make one column that names them."
         )
     return {name: codes == at for at, name in enumerate(names)}
+
+
+def _in_words(sample: str, subset: Any) -> str:
+    return f"{sample}, where {subset}" if sample and isinstance(subset, str) else sample
 
 
 def _sharing_columns(model: BoundModel, known: list[RawColumn]) -> BoundModel:

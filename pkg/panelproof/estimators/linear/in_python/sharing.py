@@ -51,7 +51,7 @@ class SharedWork:
 
     @cached_property
     def _rows(self) -> dict[BoundModel, "_SameRows"]:
-        is_complete: dict[Hashable, bool] = {}
+        is_complete: dict[Hashable, np.bool_] = {}
         by_rows: dict[Hashable, list[BoundModel]] = {}
         for model in self._models:
             everything, gaps = Sample(model, np.ones(model.n_rows, dtype=bool)), []
@@ -119,8 +119,8 @@ class _SameRows:
         for model in self.models:
             sample = self.sample(model)
             wanted.setdefault(_outcome_identity(model), (sample, None))
-            for key in plan_columns(sample, model.regressors, absorbed_intercept=True):
-                wanted.setdefault(_column_identity(model, key), (sample, key))
+            for regressor in plan_columns(sample, model.regressors, absorbed_intercept=True):
+                wanted.setdefault(_column_identity(model, regressor), (sample, regressor))
         check_size(self.settled.n, len(wanted))
         columns, totals = np.empty((self.settled.n, len(wanted)), order="F"), np.zeros(len(wanted))
         weights = self.settled.weights()
