@@ -26,15 +26,16 @@ did_panel <- function(rows, anticipation) {
   )
 }
 
-# The sums of a vector or of columns over each cluster's units.
-cluster_sums <- function(panel, values) {
-  if (panel$is_clustered) rowsum(values, panel$units$cluster) else as.matrix(values)
+# The sums of a vector or of columns over each cluster's units. `values` has the rows of these `units`.
+cluster_sums <- function(panel, values, units = TRUE) {
+  if (panel$is_clustered) rowsum(values, panel$units$cluster[units]) else as.matrix(values)
 }
 
 # One over the effective number of clusters, for each column of units' weights.
-cluster_leverage <- function(panel, weights) {
-  sums <- cluster_sums(panel, weights)
-  ifelse(colSums(sums) > 0, colSums(sums^2) / colSums(sums)^2, 1)
+cluster_leverage <- function(panel, weights, units) {
+  sums <- cluster_sums(panel, weights, units)
+  totals <- colSums(sums)
+  ifelse(totals > 0, colSums(sums^2) / totals^2, 1)
 }
 
 # Which units stand on each side of a cell. With `paired`, only those that are seen in the base period too.
@@ -49,7 +50,9 @@ cell_sides <- function(panel, cohort, time, control, paired) {
 # One cohort's cells. `estimate_cell` gives an estimate and each unit's influence, or NULL for want of overlap.
 cohort_cells <- function(panel, cohort, control, paired, estimate_cell) {
   times <- seq_along(panel$periods)
-  influence <- exposure <- matrix(0, nrow(panel$units), length(times))
+  members <- which(panel$units$onset == panel$onsets[cohort])
+  influence <- matrix(0, nrow(panel$units), length(times))
+  exposure <- matrix(0, length(members), length(times))
   estimates <- rep(NA_real_, length(times))
   no_overlap <- logical(length(times))
   control_leverage <- rep(1, length(times))
@@ -61,8 +64,8 @@ cohort_cells <- function(panel, cohort, control, paired, estimate_cell) {
     if (no_overlap[time]) next
     estimates[time] <- cell$estimate
     influence[, time] <- cell$influence
-    exposure[, time] <- panel$units$weight * sides$treated
-    control_leverage[time] <- cluster_leverage(panel, panel$units$weight * sides$controls)
+    exposure[, time] <- panel$units$weight[members] * sides$treated[members]
+    control_leverage[time] <- cluster_leverage(panel, panel$units$weight[sides$controls], sides$controls)
   }
   list(
     estimates = estimates, influence = influence, exposure = exposure, control_leverage = control_leverage,
@@ -91,10 +94,10 @@ fit_att_gt <- function(panel, request) {
 }
 
 att_gt_cell <- function(panel, fit) {
-  order <- order(as.numeric(rownames(fit$inffunc)))
+  influence <- unname(as.matrix(fit$inffunc))[order(as.integer(rownames(fit$inffunc))), ] / fit$n
   function(cohort, time, sides) {
     at <- which(fit$group == panel$starts[cohort] & fit$t == time)
-    if (!is.na(fit$att[at])) list(estimate = fit$att[at], influence = unname(fit$inffunc[, at])[order] / fit$n)
+    if (!is.na(fit$att[at])) list(estimate = fit$att[at], influence = influence[, at])
   }
 }
 

@@ -26,8 +26,8 @@ did_plan <- function(panel, request) {
 # The covariance over periods of one cluster's noise, pooled from a cohort and its controls.
 pooled_noise <- function(panel, cells, is_member, leverage) {
   others <- cells$control_leverage
-  squares <- crossprod(cluster_sums(panel, cells$influence * is_member)) / tcrossprod(leverage) +
-    crossprod(cluster_sums(panel, cells$influence * !is_member)) / tcrossprod(others)
+  products <- function(units) crossprod(cluster_sums(panel, cells$influence[units, , drop = FALSE], units))
+  squares <- products(is_member) / tcrossprod(leverage) + products(!is_member) / tcrossprod(others)
   squares / tcrossprod(sqrt(pmax(1 / leverage + 1 / others - 2, 1)))
 }
 
@@ -43,12 +43,12 @@ aggregate_cells <- function(panel, plan, cells_of) {
     is_member <- panel$units$onset == panel$onsets[cohort]
     members <- matrix(0, length(panel$periods), size)
     for (effects in plan$effects) members[na.omit(cbind(seq_along(panel$periods), effects[cohort, ]))] <- 1
-    own <- cells$exposure[is_member, , drop = FALSE]
+    own <- cells$exposure
     weights <- members * colSums(own)
     influence <- influence + cells$influence %*% weights
     exposure[is_member, ] <- own %*% members
     totals[is_member, ] <- own %*% (members * ifelse(is.na(cells$estimates), 0, cells$estimates))
-    leverage <- cluster_leverage(panel, cells$exposure)
+    leverage <- cluster_leverage(panel, own, is_member)
     noise <- pooled_noise(panel, cells, is_member, leverage)
     on_treated <- weights * sqrt(leverage)
     on_controls <- weights * cells$control_leverage
@@ -62,15 +62,15 @@ aggregate_cells <- function(panel, plan, cells_of) {
   }
   mass <- colSums(exposure)
   coef <- colSums(totals) / mass
-  per_mass <- rep(1 / mass, each = nrow(influence))
-  fractions <- cluster_sums(panel, exposure * per_mass)
+  per_mass <- diag(1 / ifelse(mass > 0, mass, 1), size)
+  fractions <- cluster_sums(panel, exposure %*% per_mass)
   squares <- colSums(fractions^2)
   lost_share <- pmax(2 * colSums(fractions^2 * fractions) / squares - squares, 0)
   # Cohorts share their controls, so that part is added as if their noise were the same.
   apart <- sqrt(pmax(diag(control_noise), 0))
   list(
-    exists = mass > 0, coef = coef, influence = influence * per_mass, factors = rep(1, size),
-    shares = (totals - exposure * rep(coef, each = nrow(influence))) * per_mass,
+    exists = mass > 0, coef = coef, influence = influence %*% per_mass, factors = rep(1, size),
+    shares = (totals - exposure %*% diag(ifelse(mass > 0, coef, 0), size)) %*% per_mass,
     lost = tcrossprod(sqrt(lost_share) / mass) * treated_noise +
       tcrossprod(ifelse(apart > 0, control_spread / apart, 0) / mass) * control_noise,
     treated_clusters = 1 / squares, control_clusters = mass / control_leverage,

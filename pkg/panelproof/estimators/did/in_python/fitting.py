@@ -50,6 +50,7 @@ def fit_did(rollout: Rollout, request: DidRequest) -> DidEstimate:
     elif regression is not None and method == "imputation":
         _regress(aggregate, factors, regression.within, _EVENT, has_rows & ~plan.is_affected)
     elif method == "twfe":
+        del regression, fill, cells  # each holds several arrays of the panel's size
         within = Within(rollout, rollout.seen)
         collinear = _regress(aggregate, factors, within, KINDS.index("ATT"), has_rows)
         for kind in range(1, len(KINDS)):
