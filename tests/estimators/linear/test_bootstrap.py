@@ -146,7 +146,7 @@ def test_seed_fixes_the_answer_whatever_the_engine_order_ids_or_units():
 
 
 def test_all_terms_in_one_call_and_what_the_summary_says():
-    fit = pp.feols("y ~ x + z | id + year", as_panel(DATA))
+    fit = pp.feols("y ~ x + z | id + year", as_panel(DATA), vcov="CR1")
     every = pp.wild_bootstrap(fit)
     assert every.p_value.to_dict() == {term: pp.wild_bootstrap(fit, term).p_value for term in ("x", "z")}
     assert every["z"].statistic == pytest.approx(fit.statistic["z"])
