@@ -26,7 +26,7 @@ static = {
 pp.table(static)
 
 # %% [markdown]
-# Pooling mixes comparisons between firms with changes within them. The two differ most on capital.
+# Pooling mixes comparisons between firms with changes within them. The two clearly differ on capital.
 
 # %%
 pp.coefplot(static, keep=["w", "k"])
@@ -71,6 +71,9 @@ pp.table(fits)
 pp.coefplot(fits, keep=["l(n, 1)"])
 
 # %% [markdown]
+# A consistent estimate should fall between the pooled and within ones. GMM's are a little below both, but their
+# intervals are wide, since past levels of a persistent series say little about its changes.
+#
 # ## The preferred model
 #
 # Column (b) drops three lags. Neither Hansen's test nor the test for second-order autocorrelation rejects it, and the
