@@ -84,10 +84,12 @@ suits_att_gt <- function(panel) {
 fit_att_gt <- function(panel, request) {
   data <- cbind(panel$rows[c("unit", "time", "start", "outcome", "weight", "cluster")], panel$covariates)
   data$start[data$start > length(panel$periods)] <- 0
+  # With no covariates the three adjustments are one estimator, and regression needs no logit.
+  adjustment <- if (ncol(panel$covariates)) request$adjustment else "regression"
   suppressWarnings(did::att_gt(
     "outcome", "time", "unit", "start", xformla = reformulate(c("1", colnames(panel$covariates))), data = data,
     control_group = c(never = "nevertreated", not_yet = "notyettreated")[[request$control]],
-    est_method = c(doubly_robust = "dr", weighting = "ipw", regression = "reg")[[request$adjustment]],
+    est_method = c(doubly_robust = "dr", weighting = "ipw", regression = "reg")[[adjustment]],
     weightsname = if (sd(panel$units$weight) > 0) "weight", clustervars = if (panel$is_clustered) "cluster",
     base_period = "universal", bstrap = FALSE, cband = FALSE
   ))
