@@ -84,6 +84,21 @@ def mixed(name, *design, **options):
     return Design("glmm", name, lambda rng: random_intercept(rng, *design, **options))
 
 
+def marginal(rng, family, groups, treated):
+    """Eight rows about each cluster's intercept, whose standard deviation is 0.7. x marks the treated clusters."""
+    group = np.repeat(np.arange(groups), 8)
+    effects = 0.7 * rng.normal(size=groups)[group]
+    y = rng.normal(effects) if family == "gaussian" else rng.poisson(np.exp(effects))
+    data = pd.DataFrame({"id": group, "x": 1.0 * (group < treated), "y": y})
+    fit = pp.gee("y ~ x", data, cluster="id", family=family, corstr="exchangeable", **QUICK)
+    return fit, fit.with_vcov("robust")
+
+
+def gee(family, groups, treated):
+    name = f"{family.title()}, {treated} treated clusters of {groups}"
+    return Design("gee", name, partial(marginal, family=family, groups=groups, treated=treated))
+
+
 DESIGNS = [
     *(linear("feols", f"{count} equal clusters", clusters=count) for count in (6, 12, 25, 50)),
     *(
@@ -96,6 +111,8 @@ DESIGNS = [
     *(linear("fepois", f"{count} equal clusters", clusters=count) for count in (6, 50)),
     *(linear("fepois", f"{count} unequal clusters", clusters=count, unequal=True) for count in (6, 25, 50)),
     linear("fepois", "3 treated units of 40", clusters=40, treated=3),
+    *(gee("gaussian", count, treated) for count, treated in ((6, 3), (8, 4), (40, 3), (40, 20))),
+    *(gee("poisson", count, treated) for count, treated in ((6, 3), (40, 20))),
     *(mixed(f"Gaussian, x between {count} groups", "gaussian", count, 10, between=True) for count in (6, 8)),
     mixed("Binomial, x between 6 groups", "binomial", 6, 20, between=True),
     mixed("Poisson, x between 6 groups", "poisson", 6, 10, between=True),

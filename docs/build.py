@@ -16,13 +16,17 @@ import panelproof as pp
 ROOT = Path(__file__).parents[1]
 PAGES = ROOT / "build" / "docs"
 RESULTS = {
-    "inference.linear_fit": "LinearFit",
-    "inference.bootstrap_results": "Bootstrap Bootstraps",
-    "inference.few_clusters": "ClusterInfluence",
-    "inference.gee": "GeeFit",
-    "inference.glmm_fit": "GlmmFit",
-    "inference.posterior": "Posterior",
-    "predict.board": "Board",
+    "results.estimates": "Estimates",
+    "results.cautions": "Caution",
+    "estimators.linear.fit": "LinearFit",
+    "estimators.linear.bootstrap_results": "Bootstrap Bootstraps",
+    "estimators.linear.few_clusters": "ClusterInfluence",
+    "estimators.gee.fit": "GeeFit",
+    "estimators.mixed.fit": "GlmmFit",
+    "estimators.bayes.fit": "Posterior",
+    "effects.results": "Effects",
+    "effects.means": "Means Contrasts",
+    "predict.board.board": "Board",
     "results.verification": "Verification",
     "results.wald": "Test",
 }

@@ -11,8 +11,7 @@ from panelproof.effects.records import Averaged
 from panelproof.errors import EstimationError, listing, warn
 from panelproof.estimators.common.fit import RegressionFit
 from panelproof.formula.model import spell_level
-from panelproof.results.derived import derived_fields
-from panelproof.results.estimates import Estimates
+from panelproof.results.estimates import Estimates, derived_fields
 
 RATIOS = ("ratio", "log_ratio")
 

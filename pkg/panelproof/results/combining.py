@@ -1,7 +1,7 @@
 """Smooth functions of a result's coefficients, read from text."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,17 +10,25 @@ from panelproof.formula.calculus import SMOOTH, chain
 from panelproof.formula.hypothesis import TermNames
 from panelproof.formula.parser import parse
 from panelproof.formula.syntax import Binary, Call, Group, Literal, Name, Node, Sum, Unary, spell
-from panelproof.results.derived import Derived, derived_fields
-from panelproof.results.estimates import Estimates
 
 MAX_COMBINATIONS = 1000
 _FUNCTIONS = [name for name in SMOOTH if name.isalnum() and name != "negate"]
 
 
-def combine(source: Estimates, expressions: str | Sequence[str] | Mapping[str, str]) -> Derived:
+class Combinations(NamedTuple):
+    texts: dict[str, str]  # by name
+    values: np.ndarray  # with draws, a row for each
+    jacobian: np.ndarray
+    is_linear: bool
+
+
+def evaluate_combinations(
+    expressions: str | Sequence[str] | Mapping[str, str],
+    terms: TermNames,
+    coef: np.ndarray,
+    draws: np.ndarray | None,
+) -> Combinations:
     named = _named(expressions)
-    terms = TermNames(list(source.coef.index), source.term_spellings)
-    coef, draws = source.coef.to_numpy(), source.coef_draws
     values, gradients, is_linear = [], [], True
     for text in named.values():
         tree = parse(terms.numbered(text))
@@ -40,14 +48,7 @@ def combine(source: Estimates, expressions: str | Sequence[str] | Mapping[str, s
             )
         values.append(value)
         gradients.append(gradient)
-    return Derived(
-        estimator="combine",
-        title="Functions of the coefficients",
-        definitions=tuple(named.values()),
-        **derived_fields(
-            source, list(named), np.array(values).T, np.array(gradients), is_median=not is_linear
-        ),
-    )
+    return Combinations(named, np.array(values).T, np.array(gradients), is_linear)
 
 
 def _named(expressions: Any) -> dict[str, str]:

@@ -20,7 +20,7 @@ from panelproof.formula.model import BoundModel
 from panelproof.formula.parser import parse
 from panelproof.formula.spec import Spec, Terms, parse_formula
 from panelproof.formula.syntax import Call, Name, spell
-from panelproof.results.derived import Derived, derived_fields
+from panelproof.results.estimates import Derived, derived_fields
 
 
 class Design(NamedTuple):
