@@ -76,7 +76,9 @@ def test_every_result_has_a_paragraph_whose_citations_are_all_listed():
     for result in [*results.values(), *map(fit.with_vcov, COVARIANCES)]:
         paragraph, _, listed = pp.methods(result).partition("\n\nReferences\n\n")
         cited = re.findall(r"[(;] ?([A-Z][^();]* \d{4})\)", paragraph)
-        assert {WORKS[name] for name in cited} == set(filter(None, listed.split("\n\n")))
+        assert {(WORKS | result.cited_works())[name] for name in cited} == set(
+            filter(None, listed.split("\n\n"))
+        )
     with pytest.raises(OptionError, match="not a Panel"):
         pp.methods(PANEL)
 

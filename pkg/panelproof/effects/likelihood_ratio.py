@@ -123,7 +123,7 @@ def _is_plain(fit: Any) -> bool:
         return fit.corstr == "independence"
     if not isinstance(fit, RegressionFit) or fit.estimator not in ("feols", "fepois"):
         return False
-    return not (fit.model.fixed_effects or fit.model.endogenous)
+    return not (fit.model.absorbed_groupings() or fit.model.endogenous)
 
 
 def _refuse_other_data(smaller: RegressionFit, larger: GlmmFit, few: Sample, many: Sample) -> None:
