@@ -102,7 +102,7 @@ def fit(panel, **options):
 
 def check(panel, seed):
     found, plain = fit(panel), fit(pp.Panel(simulate(seed, "small").to_pandas(), "id", "year"))
-    assert panel.n_units == 30
+    assert panel.n_units == 30 and found.verification.ok
     pd.testing.assert_series_equal(found.coef, by_hand(seed), check_names=False, rtol=1e-9)
     pd.testing.assert_series_equal(found.se, plain.se, rtol=1e-9)
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from panelproof.data.coding import Coded, encode, has_long_ids
+from panelproof.data.coding import EXACT, Coded, encode
 from panelproof.data.frames import column, kind_of
 from panelproof.engines.r import client
 from panelproof.formula.arguments import Constant, constants
@@ -205,9 +205,12 @@ class _Writer:
             return self._category(node, Coded(codes[self.rows], labels))
         whole = column(self.frame, node.name)
         values, kind = whole if len(self.rows) == len(whole) else whole.take(self.rows), kind_of(whole)
-        # R's numbers would round neighbouring long ids to one.
-        if kind != "category" and (node.name in self._as_numbers or not has_long_ids(values)):
-            return {"kind": kind, "values": numbers_of(values)}
+        if kind != "category":
+            numbers = numbers_of(values)
+            # R's numbers would round neighbouring long ids to one, be they integers, decimals or objects.
+            is_long = kind == "number" and values.dtype.kind != "f" and (np.abs(numbers) >= EXACT).any()
+            if node.name in self._as_numbers or not is_long:
+                return {"kind": kind, "values": numbers}
         if node.name not in self._as_factors:
             return self._category(node, encode(values))
         codes, labels = in_factor_order(encode(whole), whole)
