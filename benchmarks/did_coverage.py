@@ -34,7 +34,10 @@ def draw(template, noisiness, rng):
     noise = signal.lfilter([1], [1, -0.5], rng.normal(size=rollout.seen.shape), axis=0)
     outcome = noise * np.where(np.isfinite(onsets), noisiness, 1) + (rollout.periods[:, None] >= onsets)
     rollout = rollout._replace(outcome=outcome, covariates=rng.normal(size=rollout.covariates.shape))
-    effect = estimate_effects(template.design._replace(rollout=rollout), template.request, "python", False)
+    # Only verification reads the model, and there is none here.
+    effect = estimate_effects(
+        None, template.design._replace(rollout=rollout), template.request, "python", False
+    )
     found, events = effect.estimate, effect.by("event")
     covers = np.abs(found.coef - 1) < special.stdtrit(found.df, 0.975) * np.sqrt(np.diag(found.vcov))
     cohorts = dict(zip(found.places[found.kinds == 2], covers[found.kinds == 2], strict=True))

@@ -57,11 +57,15 @@ def same_rows(in_r: np.ndarray, in_python: np.ndarray) -> Check:
     return Check("rows used", float(len(differing)), 0.0, detail)
 
 
+def same_reading(model: BoundModel) -> Check:
+    objection = objection_of_r(model)
+    return Check("terms", float(bool(objection)), 0.0, objection)
+
+
 def same_terms(model: BoundModel, in_r: Sequence[ColumnKey], in_python: Sequence[ColumnKey]) -> Check:
     """The engines have the same columns, and R makes those of the formula when it reads it for itself."""
     if list(in_r) == list(in_python):
-        objection = objection_of_r(model)
-        return Check("terms", float(bool(objection)), 0.0, objection)
+        return same_reading(model)
     sides = (("R", in_r, set(in_python)), ("Python", in_python, set(in_r)))
     alone = {
         engine: [model.column_name(key) for key in own if key not in other] for engine, own, other in sides

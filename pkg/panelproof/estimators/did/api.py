@@ -91,7 +91,7 @@ def did(
         raise OptionError(f"The formula's right side is for covariates. Leave out {timing}, as in 'y ~ 1'.")
     layout = Layout(panel)
     design = clean(model, layout, read_timing(layout, model.source.frame, treated, cohort), request)
-    return partial(estimate_effects, design, request, engine, verify)
+    return partial(estimate_effects, model, design, request, engine, verify)
 
 
 def _control(method: str, control: str | None) -> str:

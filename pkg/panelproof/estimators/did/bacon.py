@@ -12,7 +12,7 @@ from panelproof.engines.python.design import fill_columns, plan_columns
 from panelproof.engines.python.sample import Sample
 from panelproof.errors import DataError, EstimationError, FormulaError
 from panelproof.estimators.common.checking import check_engine, run_checked
-from panelproof.estimators.common.checks import close
+from panelproof.estimators.common.checks import close, same_reading
 from panelproof.estimators.did import describe, in_r
 from panelproof.estimators.did.in_python.bacon import decompose
 from panelproof.estimators.did.plots import plot_comparisons
@@ -133,7 +133,10 @@ def bacon(formula: str, data: Any, *, engine: str = "r", verify: bool = True) ->
             verify,
             in_r=partial(in_r.decompose, outcome, starts),
             in_python=partial(decompose, outcome, starts),
-            compare=partial(_compare, float(np.ptp(outcome)) or 1.0),
+            compare=lambda r, python: [
+                same_reading(model),
+                *_compare(float(np.ptp(outcome)) or 1.0, r, python),
+            ],
         )
         credit = (
             "fixest, with the comparisons by panelproof's R code" if engine == "r" else "the Python engine"

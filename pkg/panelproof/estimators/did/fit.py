@@ -10,6 +10,7 @@ import pandas as pd
 
 from panelproof.errors import EstimationError, check_choice, counted, listing
 from panelproof.estimators.common.checking import run_checked
+from panelproof.estimators.common.checks import same_reading
 from panelproof.estimators.did import describe, in_r
 from panelproof.estimators.did.checks import compare_did, term_names
 from panelproof.estimators.did.cleaning import Design
@@ -18,6 +19,7 @@ from panelproof.estimators.did.plots import plot_rollout
 from panelproof.estimators.did.records import KINDS, DidEstimate, DidRequest
 from panelproof.estimators.did.script import script
 from panelproof.formula.labels import Naming
+from panelproof.formula.model import BoundModel
 from panelproof.progress import showing_time
 from panelproof.report.coefficients import coefplot
 from panelproof.report.event_study import OverTime, Timeline, uniform_band
@@ -34,7 +36,9 @@ if TYPE_CHECKING:
 _KIND_LABELS = {"event": "Event time", "cohort": "Cohort", "time": "Time"}
 
 
-def estimate_effects(design: Design, request: DidRequest, engine: str, verify: bool) -> "DidEffects":
+def estimate_effects(
+    model: BoundModel, design: Design, request: DidRequest, engine: str, verify: bool
+) -> "DidEffects":
     rollout = design.rollout
     has_logit = request.method == "callaway_santanna" and bool(design.covariates)
     with showing_time("Estimating the effects"):
@@ -43,7 +47,7 @@ def estimate_effects(design: Design, request: DidRequest, engine: str, verify: b
             verify,
             in_r=partial(in_r.fit_did, rollout, request),
             in_python=partial(fit_did, rollout, request),
-            compare=partial(compare_did, design, has_logit),
+            compare=lambda r, python: [same_reading(model), *compare_did(design, has_logit, r, python)],
         )
     if 0 not in estimate.kinds:
         cause = "no cohort has units that are seen just before treatment and after it, beside a control"
