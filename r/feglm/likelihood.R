@@ -20,7 +20,10 @@ row_loglik <- function(glm, linear) {
   switch(glm$family,
     gamma = -y / exp(linear) - linear,
     negative_binomial = dnbinom(y, size = glm$size, mu = exp(linear), log = TRUE),
-    binomial = with(binomial_chances(glm, linear), y * log(success) + (1 - y) * log(failure))
+    binomial = {
+      chances <- binomial_chances(glm, linear)
+      y * log(chances$success) + (1 - y) * log(chances$failure)
+    }
   )
 }
 

@@ -63,7 +63,9 @@ def test_unseen_units_in_future_periods():
 def test_scikit_learn_gets_the_same_folds_as_compare(split):
     x, y, keys = DATA[["z", "size"]], DATA["y"], DATA[["id", "year"]]
     theirs = cross_val_score(LinearRegression(), x, y, groups=keys, cv=split)
-    board = pp.compare(PANEL, "y", ["z", "size"], ["ols"], split=split, known="all", trend=False)
+    board = pp.compare(
+        PANEL, "y", ["z", "size"], ["ols"], split=split, known="all", trend=False, own_past=False
+    )
     np.testing.assert_allclose(board.scores_by("fold")["r2"], theirs, atol=1e-10)
     indexed = x.set_index(pd.MultiIndex.from_frame(keys))
     assert GridSearchCV(Ridge(), {"alpha": [1, 2]}, cv=split).fit(indexed, y).n_splits_ == len(theirs)

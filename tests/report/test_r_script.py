@@ -269,7 +269,7 @@ def test_a_result_with_no_model_supplies_its_own_script(tmp_path):
         coef=pd.Series({"mean": frame.y.mean()}),
         vcov=pd.DataFrame([[frame.y.var() / 5]]),
         df=pd.Series([4.0]),
-        pvalue=pd.Series([np.nan]),
+        statistic=pd.Series([np.nan]),
     )
     template = tmp_path / "mean.R.jinja"
     template.write_text(
@@ -282,9 +282,12 @@ def test_a_result_with_no_model_supplies_its_own_script(tmp_path):
     assert row.split()[-1] == "NA"  # a p-value that the result withholds
 
 
-def test_the_helpers_define_each_name_once_and_use_no_unknown_one():
+@pytest.mark.parametrize("slopes", [False, True])
+def test_the_helpers_define_each_name_once_and_use_no_unknown_one(slopes):
+    files = [path for path in HELPERS.glob("*.R") if path.stem != "slopes"]
+    files += [HELPERS / "../mixed/mixed_clusters.R", *[HELPERS / "slopes.R"] * slopes]
     found = run_r(f"""
-        files <- list.files({json.dumps(str(HELPERS))}, full.names = TRUE)
+        files <- c({", ".join(json.dumps(str(path)) for path in files)})
         code <- new.env()
         for (file in files) sys.source(file, code)
         names <- unlist(lapply(files, function(file) sapply(parse(file), function(line) as.character(line[[2]]))))
@@ -292,6 +295,8 @@ def test_the_helpers_define_each_name_once_and_use_no_unknown_one():
         emit("faults", capture.output(codetools::checkUsageEnv(code)))
         emit("names", names)""")
     assert "read_data" in found.pop("names")
+    if slopes:  # that file replaces three functions, and no others
+        assert found.pop("twice") == ["net_of", "basis_with_dummies", "leverage_covariance"]
     assert [line for lines in found.values() for line in lines if line] == []
 
 

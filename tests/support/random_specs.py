@@ -111,7 +111,8 @@ def outcome(seed):
                     fit, fit.coef.index[-1], reps=199, variant=variant, impose_null=seed % 3 > 0
                 )
             except pp.errors.EstimationError as error:
-                assert "not positive" in str(error)
+                untestable = fit.coef.index[-1] not in fit.testable_terms
+                assert ("no valid test" if untestable else "not positive") in str(error)
     ours = [
         w
         for w in caught

@@ -19,7 +19,7 @@ def fits(panel, short_run):
         within = pp.fepois("y ~ x + odd | id", panel, **PYTHON)
     return [
         short_run("y ~ x + odd + (1 | id)", panel, family="poisson", draws=500, tune=100),
-        pp.glmm("y ~ x + odd + (1 | id)", panel, family="poisson", **PYTHON),
+        pp.glmm("y ~ x + odd + (1 | id)", panel, family="poisson", vcov="model", **PYTHON),
         pp.gee("y ~ x + odd", panel, family="poisson", **PYTHON),
         within,
     ]

@@ -63,7 +63,7 @@ def lme4():
 @pytest.mark.parametrize("name", MODELS)
 def test_matches_lme4(lme4, name, engine):
     formula, options = MODELS[name]
-    fit = pp.glmm(formula, PANEL, **options, engine=engine, verify=engine == "r")
+    fit = pp.glmm(formula, PANEL, **options, vcov="model", engine=engine, verify=engine == "r")
     assert fit.verification.ok or engine == "python"
     assert fit.converged and not fit.singular
     assert_allclose(fit.coef, lme4[f"{name} coef"], atol=2e-5)
@@ -108,7 +108,7 @@ def test_many_points_give_the_true_likelihood_and_its_curvature(family):
 
     small = FRAME[FRAME["id"] <= 20]
     outcome = "cbind(successes, trials - successes)" if family == "binomial" else family
-    fit = pp.glmm(f"{outcome} ~ x + (1 | id)", small, family=family, nagq=31)
+    fit = pp.glmm(f"{outcome} ~ x + (1 | id)", small, family=family, nagq=31, vcov="model")
     params = np.array([*fit.coef, fit.re_sd, *[fit.size] * (family == "negative_binomial")])
 
     def loglik(at):

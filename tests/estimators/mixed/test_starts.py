@@ -35,7 +35,7 @@ def spoil(estimate, errors, factor):
     ids=["near", "near in variance", "far", "on the saddle at zero", "absurd"],
 )
 def test_r_reaches_the_optimum_from_a_wrong_start(formula, family, nagq, errors, factor):
-    fit = pp.glmm(formula, FRAME, family=family, nagq=nagq, engine="python", verify=False)
+    fit = pp.glmm(formula, FRAME, family=family, nagq=nagq, vcov="model", engine="python", verify=False)
     wrong = spoil(fit.estimate, errors, factor)
     found = in_r.fit_mixed(fit.model, MixedRequest(family, fit.reml, nagq), wrong)
     assert all(check.ok for check in compare_mixed(fit.model, found, fit.estimate))
