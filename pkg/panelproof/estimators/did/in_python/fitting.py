@@ -1,9 +1,11 @@
 """The four methods: where each gets its cells, and which effects are a regression's coefficients instead."""
 
+import contextlib
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from panelproof.engines.python.versions import VERSIONS
 from panelproof.estimators.did.in_python.aggregation import Aggregate, Plan
@@ -13,9 +15,16 @@ from panelproof.estimators.did.in_python.regression import Regression, Within
 from panelproof.estimators.did.records import KINDS, DidEstimate, DidRequest, Rollout
 
 _EVENT = KINDS.index("event")
+_MANY_ROWS = 100_000
 
 
 def fit_did(rollout: Rollout, request: DidRequest) -> DidEstimate:
+    # The products are many and thin, so BLAS's threads cost more than they save. Finding them takes milliseconds.
+    with threadpool_limits(1) if rollout.seen.size >= _MANY_ROWS else contextlib.nullcontext():
+        return _fit(rollout, request)
+
+
+def _fit(rollout: Rollout, request: DidRequest) -> DidEstimate:
     plan, clusters, method = Plan(rollout, request), Clusters(rollout), request.method
     aggregate, times = Aggregate(rollout, plan, clusters), np.arange(len(rollout.periods))
     has_rows = np.logical_or.reduceat(rollout.seen, rollout.bounds[:-1], axis=1).T[:-1]
