@@ -8,6 +8,7 @@ import numpy as np
 from panelproof.predict.inputs.rows import Rows, pose
 from panelproof.predict.inputs.series import SUMMARIES, WINDOW, Scale, carried, scale_of, smoothed, summarise
 from panelproof.predict.inputs.table import Feature, pick
+from panelproof.predict.inputs.targets import NUMBER
 from panelproof.predict.inputs.task import Task
 
 MOST_HORIZONS = 24
@@ -71,9 +72,12 @@ class Changes:
                 # One unit's jump must not set the course of all.
                 y = y.clip(*np.quantile(y, [0.005, 0.995]))
             posed = replace(table, unit=unit, wave=wave, y=y, x=inputs.x, features=inputs.features)
-            count = task.count and self.in_levels
-            setup = replace(task.setup, history=None, own_past=False, trend=False, trim=None, count=count)
-            self._posed[ahead] = Task(posed, replace(setup, horizon=task.horizon)), last
+            kind = task.target_kind if self.in_levels else NUMBER
+            setup = replace(task.setup, history=None, own_past=False, trend=False, trim=None)
+            self._posed[ahead] = (
+                Task(posed, replace(setup, horizon=task.horizon, target_kind=kind.name)),
+                last,
+            )
         return self._posed[ahead]
 
     def read(self, rows: Rows) -> Rows:

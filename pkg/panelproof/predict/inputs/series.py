@@ -61,13 +61,3 @@ def summarise(window: np.ndarray) -> np.ndarray:
     levels = carried(window)
     changes, gaps = np.diff(levels, prepend=np.nan), levels[..., -1:] - window
     return np.stack([np.nan_to_num(changes[..., -1]), smoothed(changes, 0.9), smoothed(gaps, 0.85)], axis=-1)
-
-
-def range_of(y: np.ndarray, unit: np.ndarray) -> tuple[float, float]:
-    """The outcome's range, as its training values show: not negative, a share, or a percentage at its top."""
-    if np.nanmin(y) < 0:
-        return -np.inf, np.inf
-    if np.nanmax(y) <= 1:
-        return 0.0, 1.0
-    is_percentage = np.nanmax(y) <= 100 and len(np.unique(unit[y >= 99])) >= 3
-    return 0.0, 100.0 if is_percentage else np.inf

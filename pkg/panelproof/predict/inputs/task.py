@@ -10,6 +10,7 @@ import numpy as np
 
 from panelproof.predict.inputs.rows import Rows, pose
 from panelproof.predict.inputs.table import Feature, Observations
+from panelproof.predict.inputs.targets import COUNT, TARGET_KINDS, YES_NO, TargetKind, target_kind_of
 from panelproof.predict.splitting.folds import Fold, Kind, inner_folds
 
 Aim = Literal["mean", "median"]
@@ -34,6 +35,7 @@ class Setup:
     trim: float | None = None
     own_past: bool = True
     season: int = 0  # the time steps in a year, for monthly and quarterly data
+    target_kind: str | None = None  # its name, where the task that this one is a part of has settled it
 
 
 @dataclass(frozen=True)
@@ -111,12 +113,29 @@ class Task:
         return self.sees_units or self.history is not None
 
     @cached_property
+    def target_kind(self) -> TargetKind:
+        """A number, a count or a yes/no outcome: as the user says, or else as the training rows show."""
+        if self.setup.target_kind:
+            return TARGET_KINDS[self.setup.target_kind]
+        return target_kind_of(self.table.y, self.setup.count)
+
+    @property
     def count(self) -> bool:
-        """Whether the target is a count: as the user says, or else as the training rows show."""
-        if self.setup.count is not None:
-            return self.setup.count
-        y = self.table.y[~np.isnan(self.table.y)]
-        return bool((y >= 0).all() and (y == np.round(y)).all() and y.max(initial=0) > 1)
+        return self.target_kind is COUNT
+
+    @property
+    def yes_no(self) -> bool:
+        return self.target_kind is YES_NO
+
+    @cached_property
+    def limits(self) -> tuple[float, float]:
+        """The lowest and the highest value that the outcome can take."""
+        return self.target_kind.limits(self.table.y, self.table.unit)
+
+    @property
+    def settled(self) -> Setup:
+        """The setup for a part of these rows, whose own values must not change the target's kind."""
+        return replace(self.setup, target_kind=self.target_kind.name)
 
     @cached_property
     def n_waves(self) -> int:
@@ -197,7 +216,7 @@ class Task:
             min_waves=2,
             seed=self.seed,
         )
-        setup = replace(self.setup, count=self.count, horizon=self.horizon)
+        setup = replace(self.settled, horizon=self.horizon)
         holdouts = (hold_out(table, fold, setup) for fold in folds)
         return tuple(each for each in holdouts if len(each.y) and len(each.task.y) > 1)
 
@@ -208,7 +227,7 @@ class Task:
             yield from self.inner
             return
         waves = np.unique(self.table.wave[~np.isnan(self.table.y)]).tolist()
-        setup = replace(self.setup, count=self.count, horizon=self.horizon)
+        setup = replace(self.settled, horizon=self.horizon)
         first = max(len(waves) - 1 - _BACKTEST_SPAN * max(self.setup.season // 2, 1), len(waves) // 3, 1)
         origins = waves[first:-1]
         for origin in origins[::-1][:: max(len(origins) // (2 * _INNER_FOLDS[self.budget]), 1)]:
@@ -240,21 +259,17 @@ class Task:
             units = np.random.default_rng(self.seed).permutation(np.unique(self.table.unit))
             kept = units[: max(len(units) * n_rows // len(self.y), 10)]
             sample = self.table.take(np.isin(self.table.unit, kept))
-            self.cache["sample", n_rows] = Task(sample, replace(self.setup, count=self.count))
+            self.cache["sample", n_rows] = Task(sample, self.settled)
         return self.cache["sample", n_rows]
 
     def loss(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         """The loss that tuning minimises, averaged over the last axis.
 
-        It is absolute error for a median, Poisson deviance for a count's mean, and else squared error.
+        It is absolute error for a median. For a mean it is squared error, Poisson deviance or log loss.
         """
         if self.aim == "median":
             return np.abs(y - predicted).mean(axis=-1)
-        if not self.count:
-            return ((y - predicted) ** 2).mean(axis=-1)
-        # One prediction of zero must not make the deviance infinite.
-        mean = np.maximum(predicted, 1e-3 * self.y.mean() + 1e-12)
-        return 2 * (y * np.log(np.where(y > 0, y, 1) / mean) - y + mean).mean(axis=-1)
+        return self.target_kind.loss(y, predicted, self.y).mean(axis=-1)
 
 
 def hold_out(table: Observations, fold: Fold, setup: Setup) -> Holdout:

@@ -9,7 +9,7 @@ from panelproof.errors import UnsupportedError
 from panelproof.predict.inputs.changes import MOST_HORIZONS, feature_scale, is_small_count
 from panelproof.predict.inputs.encoding import Encoder
 from panelproof.predict.inputs.rows import Rows
-from panelproof.predict.inputs.series import WINDOW, Scale, range_of, scale_of
+from panelproof.predict.inputs.series import WINDOW, Scale, scale_of
 from panelproof.predict.inputs.table import pick
 from panelproof.predict.inputs.task import Task
 from panelproof.predict.models.base import Fitted, Model
@@ -104,7 +104,7 @@ class Members:
             np.random.default_rng(task.seed).permutation(len(units))[: MOST_CELLS // len(waves)]
         )
         self.values = values[self.sample]
-        self.window, self.limits = min(task.history or WINDOW, WINDOW), range_of(table.y, table.unit)
+        self.window, self.limits = min(task.history or WINDOW, WINDOW), task.limits
         # Logs and robust fits both aim below the mean of a small count.
         self._robust = not is_small_count(task) or task.aim == "median"
         scales = {"logs": scale_of(table.y), "levels": Scale()}

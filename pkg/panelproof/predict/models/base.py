@@ -22,10 +22,11 @@ What a task offers:
     task.staged             (rows, y) posed as the test rows will be: for models that read sequences
     task.inner              validation splits of the outer kind, each with .task, .rows and .y
     task.loss(y, predicted) the loss to tune by
+    task.target_kind        a number, a count or yes/no; `task.limits` is the outcome's range
     task.features           name, levels and `known` of each column of `rows.x`
     task.static             which of them never change within a training unit
     task.history            the number of earlier waves allowed, or None; `task.n_waves` is how many exist
-    task.seed, task.aim, task.count, task.budget, task.kind, task.horizon, task.resources
+    task.seed, task.aim, task.count, task.yes_no, task.budget, task.kind, task.horizon, task.resources
 
 `rows.x` holds each row's features as they may be seen, and `rows.sequences(k)` its k earlier waves, as
 target, features and mask. `encoding.Encoder` imputes, scales and encodes either.

@@ -8,7 +8,6 @@ import numpy as np
 
 from panelproof.predict.inputs.changes import Changes, changes_of
 from panelproof.predict.inputs.rows import Rows
-from panelproof.predict.inputs.series import range_of
 from panelproof.predict.inputs.task import Task
 from panelproof.predict.models.base import Fitted, Model
 
@@ -31,7 +30,6 @@ class Flat(Model):
             return self.fit_flat(task)
         tuned = self.fit_flat(changes.at(changes.typical))
         settled = self.fixed(tuned.settings)
-        limits = range_of(task.table.y, task.table.unit)
 
         # Fitted when first asked for, so that the test rows' horizons have no say in any fit.
         @cache
@@ -50,7 +48,7 @@ class Flat(Model):
                 own = np.flatnonzero(horizons == ahead)
                 # A unit with no target yet has no change to predict.
                 predicted[own] = (forecaster(ahead) if ahead else from_features().predict)(rows.take(own))
-            return predicted.clip(*limits)
+            return predicted.clip(*task.limits)
 
         return replace(tuned, predict=predict, explain=None)
 

@@ -16,13 +16,7 @@ from panelproof.predict.models.base import Attribution, Fitted
 from panelproof.predict.models.horizons import Flat
 from panelproof.predict.models.median import as_aimed
 from panelproof.predict.models.paths import Line, glm_path, least_squares
-from panelproof.results.families import BINOMIAL, GAUSSIAN, IDENTITY, POISSON, Family
-
-
-def family_of(task: Task) -> Family:
-    if task.count:
-        return POISSON
-    return BINOMIAL if np.isin(task.y, (0, 1)).all() else GAUSSIAN
+from panelproof.results.families import IDENTITY
 
 
 def linear_fit(task: Task, design: Design, line: Line, rounded: bool = True) -> Fitted:
@@ -163,7 +157,7 @@ class Glm(Flat):
     form = "linear"
 
     def fit_flat(self, task: Task) -> Fitted:
-        family, design = family_of(task), design_of(task, self.with_unit, logs="target")
+        family, design = task.target_kind.family, design_of(task, self.with_unit, logs="target")
         # A trace of ridge keeps the estimate finite under separation and among collinear dummies.
         (line,) = glm_path(design.training, task.y, family, [1e-8 * task.y.mean()], 0.0)
         return as_aimed(task, replace(linear_fit(task, design, line), settings={"family": family.name}))

@@ -20,7 +20,6 @@ from panelproof.predict.inputs.rows import Rows
 from panelproof.predict.inputs.table import Feature
 from panelproof.predict.inputs.task import Task
 from panelproof.predict.models.base import Fitted, Model, Settings
-from panelproof.predict.models.linear import family_of
 from panelproof.predict.models.median import as_aimed
 from panelproof.predict.models.penalised import Lasso
 from panelproof.predict.models.tuning import by_budget
@@ -33,7 +32,7 @@ class LongForm:
     """Frames of `id`, `y` and standardised columns x0, x1 and so on."""
 
     def __init__(self, task: Task) -> None:
-        self._family = family_of(task)
+        self._family = task.target_kind.family
         self._waves, self._trend = task.history, float(task.setup.trend)
         self._lagged = np.array([not feature.known for feature in task.features], dtype=bool)
         raw, ids, y = self._own(task.rows), task.rows.unit, task.y
@@ -120,7 +119,7 @@ class _Longitudinal(Model):
         return replace(self, chosen=settings)
 
     def fit(self, task: Task) -> Fitted:
-        form, family = LongForm(task), self.family or family_of(task).name
+        form, family = LongForm(task), self.family or task.target_kind.family.name
         sizes = form.training["id"].value_counts()
         if len(sizes) < 3 or sizes.max() < 2:
             raise UnsupportedError("It needs three units or more, and two training rows of some. Use glm.")
@@ -162,7 +161,12 @@ class _Longitudinal(Model):
             from panelproof.estimators.lasso.api import lasso_select
 
             folds = min(by_budget(task, 3, 5, 10), form.training["id"].nunique())
-            options = {"family": family_of(task).name, "folds": folds, "seed": task.seed, **self._engines}
+            options = {
+                "family": task.target_kind.family.name,
+                "folds": folds,
+                "seed": task.seed,
+                **self._engines,
+            }
             found = lasso_select(_formula(list(form.labels)), form.training, cluster="id", **options)
             kept = {form.sources[term] for term in found.selected}
         elif self.select and len(form.labels) > 1:

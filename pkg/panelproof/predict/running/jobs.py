@@ -9,7 +9,7 @@ import numpy as np
 
 from panelproof.errors import EstimationError, PanelproofError, UnsupportedError, counted
 from panelproof.predict.inputs.rows import Rows
-from panelproof.predict.inputs.series import WINDOW, range_of, smoothed
+from panelproof.predict.inputs.series import WINDOW, smoothed
 from panelproof.predict.inputs.table import Observations
 from panelproof.predict.inputs.task import Aim, Holdout, Resources, Setup, Task, hold_out
 from panelproof.predict.models.base import Fitted, Model
@@ -127,7 +127,7 @@ def _search(job: Job, holdout: Holdout) -> JobResult:
 def conditions_of(task: Task, rows: Rows) -> dict[str, np.ndarray]:
     """What an interval depends on, beside the prediction: the unit's usual change, and the outcome's range."""
     changes = np.abs(np.diff(rows.sequences(WINDOW, with_features=False).target))
-    lowest, highest = range_of(task.table.y, task.table.unit)
+    lowest, highest = task.limits
     return {
         "volatility": np.where(np.isnan(changes).all(axis=1), np.nan, smoothed(changes, 0.85)),
         "lowest": np.full(len(rows), lowest),
