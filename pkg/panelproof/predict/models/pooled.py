@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 
-from panelproof.predict.inputs.series import Scale, carried, smoothed, summarise
+from panelproof.predict.inputs.series import WINDOW, Scale, carried, smoothed, summarise
 
 JUMP = 3  # times a unit's usual change
-RIDGE, FEATURE_RIDGE, PRIOR_ROWS = 0.1, 0.3, 30
+SHOCK, FEWEST_STEPS = 5, 4  # times the median deviation of the panel's mean changes, given so many
+RIDGE, FEATURE_RIDGE, JUMP_RIDGE, PRIOR_ROWS = 0.1, 0.3, 1.0, 30
 MEMORY, DRIFT_MEMORY, DAMPING = 0.9, 0.8, 0.99  # for each wave
 USUAL_FADING, FADING_WAVES = 0.4, 6  # the prior for the share of a surprise that recurs, and its weight
 HUBER = 1.5
@@ -53,6 +54,20 @@ def seasons(values: np.ndarray, periods: np.ndarray, season: int) -> np.ndarray:
     return levels - levels.mean(axis=1, keepdims=True)
 
 
+def _winsorised_mean(values: np.ndarray) -> float:
+    seen = np.sort(values[~np.isnan(values)])
+    if len(seen) == 0:
+        return np.nan
+    ends = np.interp(np.array([0.05, 0.95]) * (len(seen) - 1), np.arange(len(seen)), seen)
+    return float(seen.clip(*ends).mean())
+
+
+def _median(values: np.ndarray) -> float:
+    """As `np.median`, whose checks cost more than the sort on a panel of the usual size."""
+    ordered = np.sort(values)
+    return (ordered[len(values) // 2] + ordered[(len(values) - 1) // 2]) / 2
+
+
 class Pooled:
     """The training targets on one scale, without their seasons, split into the course and the remainders.
 
@@ -77,9 +92,8 @@ class Pooled:
         self.scale, self.periods = scale, periods
         self.effects = seasons(scale.to(values), periods, season)
         adjusted = scale.to(values) - self.effects[:-1, periods % self.effects.shape[1]]
-        steps = pd.DataFrame(np.diff(adjusted))
-        self.steps = steps.clip(steps.quantile(0.05), steps.quantile(0.95), axis=1).mean().to_numpy()
-        self.course = np.append(0, np.nancumsum(self.steps))
+        self._steps = np.array([_winsorised_mean(wave) for wave in np.diff(adjusted).T])
+        self.course = np.append(0, np.nancumsum(self._steps))
         self.remainder = adjusted[sample] - self.course
         sizes = np.abs(np.diff(self.remainder))
         sizes = sizes[sizes > 1e-9 * np.nanmax(np.abs(adjusted))]
@@ -110,9 +124,18 @@ class Pooled:
         ]
         return Recent(last, np.concatenate([summarise(calm), np.stack(others, axis=-1)], axis=-1), noise)
 
+    def _usual_steps(self, origin: int) -> np.ndarray:
+        """The panel's mean changes, held to their usual range. A shock to all units is no trend either."""
+        steps = self._steps[:origin][~np.isnan(self._steps[:origin])]
+        if len(steps) < FEWEST_STEPS:
+            return steps
+        middle = _median(steps)
+        reach = SHOCK * _median(np.abs(steps - middle))
+        return steps.clip(middle - reach, middle + reach)
+
     def _shared(self, origin: int, ahead: int) -> float:
         """The panel's mean change: a drift shrunk by its t statistic, and a fading share of the last surprise."""
-        steps = self.steps[:origin][~np.isnan(self.steps[:origin])]
+        steps = self._usual_steps(origin)
         if len(steps) == 0:
             return 0.0
         weights = DRIFT_MEMORY ** np.arange(len(steps))[::-1]
@@ -140,6 +163,8 @@ class Pooled:
         weights = np.broadcast_to(MEMORY ** np.arange(starts)[::-1], y.shape)[used]
         noise = self.recent.noise[:, :starts][used]
         penalty = np.where(np.arange(x.shape[-1]) < own, RIDGE, FEATURE_RIDGE)
+        # Past jumps are few and mostly small, and their slope may be applied to a far larger one.
+        penalty[JUMP_GAP] = JUMP_RIDGE
         slopes = huber_ridge(
             x[used] / noise[:, None], y[used] / noise, weights, penalty, HUBER if robust else np.inf
         )
@@ -149,11 +174,10 @@ class Pooled:
 
     def theta(self, recent: Recent, origin: int, ahead: int) -> np.ndarray:
         """The change that a smoothed level and half of the unit's own trend give."""
-        steps = self.steps[None, max(origin - 12, 0) : origin]
-        trend = recent.inputs[..., TREND] + smoothed(steps, 0.9)
-        return 0.5 * trend * ahead - self.reversion(origin) * recent.inputs[..., RECENT_GAP]
+        trend = recent.inputs[..., TREND] + smoothed(self._usual_steps(origin)[-WINDOW:], 0.9)
+        return 0.5 * trend * ahead - self._reversion(origin) * recent.inputs[..., RECENT_GAP]
 
-    def reversion(self, origin: int) -> float:
+    def _reversion(self, origin: int) -> float:
         """How much of a gap from the smoothed level was undone in the next wave."""
         gaps, changes = (self.recent.inputs[:, :origin, RECENT_GAP], np.diff(self.remainder[:, : origin + 1]))
         noise = self.recent.noise[:, :origin]
@@ -168,14 +192,16 @@ def huber_ridge(
     slopes = np.zeros(x.shape[1])
     if len(y) == 0 or not y.any():
         return slopes
-    spread = np.sqrt(np.average(x**2, axis=0, weights=weights))
+    spread = np.sqrt(weights @ x**2 / weights.sum())
     varies = spread > 1e-7
-    x, residuals = x[:, varies] / spread[varies], y
+    x, penalty = x[:, varies] / spread[varies], np.diag(penalty[varies] + PRIOR_ROWS / len(y))
+    sizes, squares, floor = np.abs(y), y**2, 1e-8 * np.eye(len(penalty))
     for _ in range(4):
-        limit = bend * max(1.5 * np.median(np.abs(residuals)), 0.1 * np.abs(residuals).mean(), 1e-12)
-        own = weights / np.maximum(np.abs(residuals) / limit, 1)
-        unexplained = (own @ residuals**2) / (own @ y**2)
-        ridge = (penalty[varies] * own.sum() + PRIOR_ROWS * own.mean()) * unexplained + 1e-8 * own.sum()
-        slopes[varies] = np.linalg.solve((x.T * own) @ x + np.diag(ridge), (x.T * own) @ y)
-        residuals = y - x @ slopes[varies]
-    return slopes / np.where(varies, spread, 1)
+        limit = bend * max(1.5 * _median(sizes), 0.1 * sizes.sum() / len(y), 1e-12)
+        own = weights / np.maximum(sizes / limit, 1)
+        unexplained = (own @ sizes**2) / (own @ squares)
+        weighted = x.T * own
+        found = np.linalg.solve(weighted @ x + own.sum() * (penalty * unexplained + floor), weighted @ y)
+        sizes = np.abs(y - x @ found)
+    slopes[varies] = found / spread[varies]
+    return slopes
