@@ -5,10 +5,12 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import norm
 
 import panelproof as pp
 from panelproof.cli.main import main
 from panelproof.errors import DataError, OptionError
+from panelproof.predict.board.conformal import conformal_bounds
 from support.leakage import FEATURES, simulate
 
 
@@ -44,6 +46,13 @@ def test_one_units_jump_is_not_taken_for_a_trend():
     calm, found = ahead(long(values)), ahead(long(jumped))
     assert found[0].max() < 1.2 * jumped[0, -1]
     np.testing.assert_allclose(found[1:], calm[1:], rtol=0.02)
+
+
+@pytest.mark.parametrize("shock", [0.6, 1.6])
+def test_a_shock_to_all_units_is_not_taken_for_a_trend(shock):
+    values = walks()
+    values[:, -1] *= shock
+    assert np.abs(np.log(ahead(long(values)) / values[:, -1:])).mean() < 0.04
 
 
 @pytest.mark.parametrize("model", ["auto", "ols"])
@@ -99,6 +108,20 @@ def test_intervals_cover_small_and_large_units_alike():
     rows = pp.forecast(pp.Panel(long(values[:, :15]), "id", "t"), "y", horizon=3).predictions
     covered = pd.Series(values[:, 15:].ravel()).between(rows["low"], rows["high"])
     assert covered.groupby(pd.qcut(rows["predicted"], 4)).mean().between(0.84, 0.96).all()
+
+
+def test_intervals_cover_when_units_share_the_shocks_of_few_periods():
+    rng, covered = np.random.default_rng(0), []
+    cells = pd.MultiIndex.from_product([range(20), range(4)], names=["unit", "wave"]).to_frame(index=False)
+    cells = cells.assign(predicted=10.0, horizon=1, volatility=np.nan, lowest=-np.inf, highest=np.inf)
+    is_test = cells["wave"] == 3
+    for _ in range(200):
+        shared = rng.normal(size=4)
+        rows = cells.assign(actual=10 + shared[cells["wave"]] + rng.normal(0, 0.3, len(cells)))
+        low, high = conformal_bounds(rows[~is_test], rows[is_test], 0.9, True)
+        # The chance that a new period's outcome lies within the bounds, from its known distribution.
+        covered.append(np.mean(norm.cdf(high, 10, np.hypot(1, 0.3)) - norm.cdf(low, 10, np.hypot(1, 0.3))))
+    assert np.mean(covered) == pytest.approx(0.9, abs=0.05)
 
 
 def test_intervals_follow_a_units_volatility_and_keep_to_the_range():

@@ -2,10 +2,12 @@
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri, stdtrit
 
 # Before any evidence, errors grow a little faster with the horizon than a random walk's.
 USUAL_GROWTH = 0.6
 PRIOR_ROWS = 3
+FEWEST_DF = 2
 
 
 def conformal_bounds(
@@ -13,16 +15,41 @@ def conformal_bounds(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Split-conformal bounds, in proportion to the error that is to be expected of each row.
 
-    Both tables hold `predicted`, `horizon` and `volatility`. `calibration` adds `actual`, and `test` the
-    outcome's `lowest` and `highest`.
+    Both tables hold `predicted`, `horizon` and `volatility`. `calibration` adds `actual` and `wave`, and
+    `test` the outcome's `lowest` and `highest`.
     """
-    errors = (calibration["actual"] - calibration["predicted"]).abs().to_numpy()
-    spread = _expected_errors(pd.concat([calibration, test]), errors, forecasts)
-    scores = np.sort(errors / spread[: len(errors)])
+    errors = (calibration["actual"] - calibration["predicted"]).to_numpy()
+    spread = _expected_errors(pd.concat([calibration, test]), np.abs(errors), forecasts)
+    scaled = errors / spread[: len(errors)]
+    scores = np.sort(np.abs(scaled))
     rank = int(np.ceil((len(scores) + 1) * level - 1e-9))
     half = (scores[rank - 1] if rank <= len(scores) else np.inf) * spread[len(errors) :]
+    # Release 0.1.0 saved no waves.
+    if forecasts and "wave" in calibration:
+        half *= _for_few_periods(calibration, scaled, test["horizon"].to_numpy(), level)
     predicted, limits = test["predicted"].to_numpy(), test[["lowest", "highest"]].to_numpy().T
     return (predicted - half).clip(*limits), (predicted + half).clip(*limits)
+
+
+def _for_few_periods(
+    calibration: pd.DataFrame, errors: np.ndarray, horizons: np.ndarray, level: float
+) -> np.ndarray:
+    """The factor by which Student's t is wider than the normal, at each horizon.
+
+    However many units there are, the part of the error that they share has been seen once in each period, and
+    only once in every h periods by forecasts h ahead, which overlap. The degrees of freedom are Satterthwaite's.
+    """
+    # Capped, so that one wild error does not hide what the others share.
+    errors = errors.clip(-3, 3)
+    cell = calibration.groupby(["wave", "horizon"]).ngroup().to_numpy()
+    sizes, squares = np.bincount(cell), errors @ errors
+    products = np.sum(np.bincount(cell, errors) ** 2) - squares
+    if products <= 0 or sizes.max() == 1:
+        return np.ones(len(horizons))
+    shared = min(products / (sizes @ (sizes - 1)) / (squares / len(errors)), 1)
+    distinct, which = np.unique(horizons, return_inverse=True)
+    df = np.maximum(calibration["wave"].nunique() / distinct, 1) / shared**2
+    return stdtrit(np.maximum(df, FEWEST_DF), (1 + level) / 2)[which] / ndtri((1 + level) / 2)
 
 
 def _expected_errors(rows: pd.DataFrame, errors: np.ndarray, forecasts: bool) -> np.ndarray:

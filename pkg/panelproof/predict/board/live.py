@@ -65,8 +65,8 @@ class Live:
     def calibration(self, fits: Sequence[Record]) -> pd.DataFrame:
         outcomes = self._run([replace(self._again(fit), action="calibrate") for fit in fits], "Calibrating")
         parts = [(_key(fit), outcome.rows) for fit, outcome in zip(fits, outcomes, strict=True)]
-        conditions = {name: np.concatenate([rows[name] for _, rows in parts]) for name in CONDITIONS}
-        return errors_frame(self.keys, parts).drop(columns=["unit", "time", "error"]).assign(**conditions)
+        kept = {name: np.concatenate([rows[name] for _, rows in parts]) for name in ("wave", *CONDITIONS)}
+        return errors_frame(self.keys, parts).drop(columns=["unit", "time", "error"]).assign(**kept)
 
     def reseeded(self, fits: Sequence[Record], seeds: Sequence[int]) -> list[pd.DataFrame]:
         outcomes = iter(

@@ -106,7 +106,8 @@ class Forecast(Summarised, Described):
         if self.predictions["low"].notna().any():
             yield (
                 f"The {100 * about['level']:g}% intervals are conformal, from {about['backtests']:,} backtest "
-                "errors, scaled by each unit's size and volatility and by the horizon."
+                "errors, scaled by each unit's size and volatility and by the horizon, and widened as far as "
+                "the units share the errors of few periods."
             )
         yield from about["notes"]
         yield software(about["versions"])

@@ -231,7 +231,7 @@ class Auto(Model):
         need_earlier_target(task)
         members, fill = Members(task), fallback_of(task)
         losses, origins = _losses(task, members)
-        names = members.predict(task.rows.take(np.arange(1)))
+        names = losses or members.predict(task.rows.take(np.arange(1)))
         weights = {
             name: PRIOR[name] * losses.get(name, 1) ** (-SHARPNESS * np.sqrt(origins)) for name in names
         }
