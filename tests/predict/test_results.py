@@ -65,7 +65,10 @@ def test_optimism_compares_splits_at_the_same_history():
     )
     rmse = board.by_history("rmse").to_numpy()
     np.testing.assert_allclose(board.optimism("unit")["rmse"], rmse[1] - rmse[0])
-    assert len(board.plot("history").axes[0].lines) == 1
+    axis = board.plot("history").axes[0]
+    drawn = np.array(axis.collections[0].get_segments())[:, :, 1]
+    ends = board.scores[["rmse_low", "rmse_high"]].to_numpy()
+    assert len(axis.lines) == 1 and any(np.array_equal(drawn, each) for each in ends.reshape(2, 2, 2))
 
 
 def test_a_random_split_flatters_a_forest_that_can_recognise_units():
@@ -105,8 +108,12 @@ def test_sub_periods_of_dates():
 
 def test_two_by_two(board):
     r2 = board.scores.set_index(["split", "model"])["r2"][TIME]
-    expected = [[r2[["ols", "ridge"]].mean(), r2["fe_trend"]], [r2["forest"], r2["forest+unit"]]]
+    # Ridge was not raced with the unit, so it counts only where it is named.
+    expected = [[r2["ols"], r2["fe_trend"]], [r2["forest"], r2["forest+unit"]]]
     np.testing.assert_allclose(board.two_by_two("r2", split="time"), expected)
+    named = board.two_by_two("r2", ["ols", "ridge", "fe_trend"], "time")
+    np.testing.assert_allclose(named.loc["linear"], [r2[["ols", "ridge"]].mean(), r2["fe_trend"]])
+    assert board.two_by_two(split="unit").isna().all(axis=None)
 
 
 def test_planted_outperformers_and_clusters_are_found():

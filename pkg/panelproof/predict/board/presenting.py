@@ -138,9 +138,8 @@ def _history(board: "Board", choice: Choice) -> "Figure":
     table = _of_models(board, board.scores[board.scores["split"].map(schemes) == scheme], choice)
     table = table.dropna(subset=choice.metric).rename(columns={"history": "earlier waves"})
     label = metric_name(choice.metric)
-    return scores.lines(
-        table, "earlier waves", choice.metric, label=label, title=f"{label} by history ({scheme})"
-    )
+    texts = {"label": _with_level(board, label), "title": f"{label} by history ({scheme})"}
+    return scores.lines(table, "earlier waves", choice.metric, **texts, intervals=True)
 
 
 def _coverage(board: "Board", choice: Choice) -> "Figure":

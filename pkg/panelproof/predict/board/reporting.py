@@ -157,7 +157,8 @@ def _forms(board: "Board") -> list[Section]:
     cells = {each: board.two_by_two(split=each) for each in board.errors["split"].unique()}
     if whole := {each: table for each, table in cells.items() if table.notna().all(axis=None)}:
         tables = [
-            Listing(table, f"Mean RMSE of the models in each cell ({each})") for each, table in whole.items()
+            Listing(table, f"Mean RMSE of the models that were raced both ways ({each})")
+            for each, table in whole.items()
         ]
         found.append(Section("Form against unit encoding", tables))
     slopes = board.coefficients(split=label)

@@ -191,8 +191,8 @@ class Results:
     ) -> pd.DataFrame:
         """The mean `metric` of linear and of flexible models, without and with an effect for each unit.
 
-        It is a mean and not the best, so that no model is picked by its test score. `self.models` shows
-        which cell each model is in.
+        It is a mean and not the best, so that no model is picked by its test score. Unless `models` names them,
+        it takes only those that were raced both ways, such as "forest" and "forest+unit", or "ols" and "fe_trend".
         """
         metric, labels = check_choice("metric", metric, METRICS), self._splits(split)
         # Units can be encoded only under a split that has seen them.
@@ -200,7 +200,10 @@ class Results:
         label = self._hardest([each for each in labels if each in seen] or labels)
         names = [name for _, name in self._pairs(models, label)]
         rows = self.scores[(self.scores["split"] == label) & self.scores["model"].isin(names)]
-        cells = rows.merge(self.models).groupby(["form", "with_unit"])[metric].mean().unstack()
+        rows = rows.merge(self.models)
+        if models is None:
+            rows = _raced_both_ways(rows, metric)
+        cells = rows.groupby(["form", "with_unit"])[metric].mean().unstack()
         cells = cells.reindex(index=["linear", "flexible"], columns=[False, True])
         return cells.set_axis(pd.Index(["without unit", "with unit"], name=metric), axis=1)
 
@@ -297,6 +300,14 @@ class Results:
             Each unit's cluster, numbered by mean target; its first two principal components; its means.
         """
         return units.cluster(self.profiles, k, [by] if isinstance(by, str) else by, self.about["seed"])
+
+
+def _raced_both_ways(rows: pd.DataFrame, metric: str) -> pd.DataFrame:
+    """A score for each model without and with the unit, so that nothing else differs between the two."""
+    plain_name = rows["model"].str.lower().str.replace(r"\s*\+\s*unit\b", "", regex=True)
+    rows = rows.assign(model=plain_name.replace("fe_trend", "ols"))
+    rows = rows.groupby(["form", "model", "with_unit"], as_index=False)[[metric]].mean()
+    return rows[rows.duplicated(["form", "model"], keep=False)]
 
 
 def spell(value: Any) -> str:

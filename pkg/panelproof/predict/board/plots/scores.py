@@ -51,14 +51,20 @@ def estimates(
     return finish(figure, f"{title} ({groups[0]})" if len(groups) == 1 else title, legend)
 
 
-def lines(table: pd.DataFrame, along: str, value: str, *, label: str, title: str) -> "Figure":
-    """A line for each model."""
+def lines(
+    table: pd.DataFrame, along: str, value: str, *, label: str, title: str, intervals: bool = False
+) -> "Figure":
+    """A line for each model. With `intervals`, the lines are set a little apart, so that all of those show."""
     figure, axis = new_figure(7, 3.8)
     steps = pd.Index(table[along].unique())
     is_number = steps.dtype.kind in "iufM"
     legend = []
     for position, (name, part) in enumerate(table.groupby("model", sort=False)):
         at = part[along] if is_number else steps.get_indexer(part[along])
+        if intervals:
+            at = at + 0.4 * ((position + 0.5) / table["model"].nunique() - 0.5)
+            ends = part[f"{value}_low"], part[f"{value}_high"]
+            axis.vlines(at, *ends, color=style(position)["color"], linewidth=1, alpha=0.6)
         legend.append((axis.plot(at, part[value], **style(position), markersize=4)[0], name))
     if not is_number or (len(steps) <= 10 and steps.dtype.kind != "M"):
         every = len(steps) // 10 + 1 if not is_number else 1
