@@ -1,11 +1,10 @@
-"""feglm and many fits at once, beside fixest and alpaca. Usage: bench_feglm.py [logit others many size]"""
+"""feglm and many fits at once, beside fixest and alpaca. Usage: bench_feglm.py [logit others many]"""
 
 import os
 import sys
 import warnings
 
 import numpy as np
-import pandas as pd
 
 import panelproof as pp
 from harness import header, row, timed
@@ -78,35 +77,6 @@ def many():
     first, seconds, table = timed(lambda: pp.feols(MANY, pp.Panel(frame, "id", "year"), **ALONE).tidy(), 3)
     np.testing.assert_allclose(np.sort(table.std_error), theirs[1], rtol=1e-6)
     row("many, Python engine", "fixest", theirs[0], seconds, first, at_least=10)
-
-
-def rejection_rate(family, clusters, treated, draws):
-    """A policy with no effect, in clusters of unequal size whose shocks last. 4 to 20 units each, 8 years."""
-    rng, rejected = np.random.default_rng(0), []
-    for _ in range(draws):
-        cluster = np.repeat(np.arange(clusters), 8 * rng.integers(4, 21, clusters))
-        unit, year = np.divmod(np.arange(len(cluster)), 8)
-        shocks = 0.2 * rng.normal(size=(clusters, 8)).cumsum(axis=1)
-        index = shocks[cluster, year] + 0.5 * rng.normal(size=unit[-1] + 1)[unit]
-        y = {
-            "logit": index + rng.logistic(size=len(unit)) > 0,
-            "probit": index + rng.normal(size=len(unit)) > 0,
-            "gamma": rng.gamma(2, np.exp(index)),
-            "negative_binomial": rng.poisson(rng.gamma(1, np.exp(1 + index))),
-        }[family]
-        policy = (cluster < treated) & (year >= 4)
-        frame = pd.DataFrame({"y": y * 1.0, "d": policy * 1.0, "id": unit, "year": year, "g": cluster})
-        rejected.append(
-            pp.feglm("y ~ d | id + year", frame, family=family, cluster="g", **ALONE).pvalue["d"] < 0.05
-        )
-    return np.mean(rejected)
-
-
-def size(draws=1000):
-    print("\nRejections of a true null at 5%, by clusters (treated)")
-    for family in ("logit", "probit", "gamma", "negative_binomial"):
-        rates = {f"{g} ({t})": rejection_rate(family, g, t, draws) for g, t in ((6, 3), (12, 3), (30, 15))}
-        print(family, {design: f"{rate:.1%}" for design, rate in rates.items()}, flush=True)
 
 
 if __name__ == "__main__":

@@ -58,7 +58,7 @@ _ESTIMATORS = (
     Estimator(
         "feglm",
         "panelproof.estimators.feglm.api",
-        parts=("fixed_effects", "offsets", "failures"),
+        parts=("fixed_effects", "varying_slopes", "offsets", "failures"),
         diagnostics=("wald", "lag_check", "influence", "margins"),
         follow_ups=("means", "combine"),
     ),

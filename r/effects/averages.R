@@ -21,6 +21,12 @@ average_predictions <- function(model, fit, question) {
   columns_of <- function(values) prediction_columns(model, fit, values, anchors, length(rows))
   as_observed <- columns_of(observed)
 
+  sample <- list(model = model, values = list(), rows = rows)
+  if (length(fit$correction)) {
+    linear <- drop(as_observed$design %*% fit$coef) + as_observed$offset + fit$absorbed
+    fit$noise <- effect_noise(c(fit$correction, glm_response(sample)), sample, linear)
+  }
+
   found <- lapply(question$averages, function(average) {
     changed <- changed_model(model, average)
     is_changed <- length(average$columns) || length(average$raised)
@@ -41,13 +47,13 @@ average_predictions <- function(model, fit, question) {
   through <- NULL
   if (length(fit$information)) {
     need_package("fixest")
-    sample <- list(model = model, values = list(), rows = rows)
     effects <- sample_effects(sample)
     targets <- do.call(cbind, lapply(found, `[[`, "on_rows")) / fit$information
     through <- targets - remove_effects(list(effects = effects, weights = fit$information, threads = model$threads), targets)
     gradient <- gradient - crossprod(through * fit$information, as_observed$design)
   }
   values <- unlist(lapply(found, `[[`, "values"), use.names = FALSE)
+  if (length(fit$noise)) values <- values - drop(crossprod(through, fit$information * fit$noise$expected_score))
   list(values = values, gradient = unname(gradient), through = unname(through), versions = versions_of())
 }
 
@@ -191,7 +197,18 @@ one_average <- function(fit, question, columns, slopes) {
   on_rows <- if (length(fit$information)) {
     outer(question$groups, seq_len(max(question$groups)), `==`) * question$shares * in_linear
   }
-  list(values = average(quantity(linear, linear_slope, spread)), gradient = gradient, on_rows = on_rows)
+  by_row <- quantity(linear, linear_slope, spread)
+  if (length(fit$noise)) by_row <- by_row - own_bias(fit$correction, fit$noise, linear, linear_slope)
+  list(values = average(by_row) + if (length(slopes)) 0 else question$settled, gradient = gradient, on_rows = on_rows)
+}
+
+# What the noise in a row's fixed effects adds to its chance or, with `linear_slope`, to that chance's slope.
+own_bias <- function(glm, noise, linear, linear_slope) {
+  derivative <- function(linear) {
+    chances <- binomial_chances(glm, bounded_linear(glm, linear))
+    chances$density * if (is.null(linear_slope)) 1 else chances$bend * linear_slope
+  }
+  derivative(linear) * noise$feedback + (derivative(linear + 1e-5) - derivative(linear - 1e-5)) / 2e-5 * noise$variance / 2
 }
 
 # A function that gives each row's mean or, with `linear_slope`, its slope, by the trapezoid rule on the normal.

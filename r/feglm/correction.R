@@ -1,19 +1,33 @@
 # The incidental-parameter bias of a binomial fit, to first order (Fernandez-Val and Weidner, 2016).
 
-# What to add to the slopes. `state` is weighted by the expected information at `linear`, the maximum.
-bias_correction <- function(glm, state, linear, sampling) {
-  linear <- bounded_linear(glm, linear)
-  chances <- binomial_chances(glm, linear)
-  # The slopes of the log density, and of the log of the score's factor: the density over the variance.
-  bend <- if (glm$link == "logit") chances$failure - chances$success else -linear
-  drift <- if (glm$link == "logit") 0 else bend - chances$density * (1 / chances$success - 1 / chances$failure)
-  information <- state$weights
-  expected_score <- 0
-  for (effect in finest_effects(state$effects)) {
+# What the estimation of its own fixed effects does to each row: its expected score over its information, the variance
+# of its linear predictor, and the part of that predictor's error that comes from the unit's earlier outcomes.
+effect_noise <- function(glm, sample, linear) {
+  sampling <- or_else(sample_weights(sample), 1)
+  slopes <- row_slopes(glm, linear)
+  information <- glm$weights * slopes$expected
+  chances <- binomial_chances(glm, bounded_linear(glm, linear))
+  # The slope of the log of the score's factor: the density over the variance.
+  drift <- if (glm$link == "logit") 0 else chances$bend - chances$density * (1 / chances$success - 1 / chances$failure)
+  expected_score <- variance <- feedback <- 0
+  for (effect in finest_effects(sample_effects(sample))) {
     mass <- drop(rowsum(information, effect))[effect]
-    variance <- drop(rowsum(sampling * information, effect))[effect] / mass / mass
-    expected_score <- expected_score + information * (sampling * drift / mass - variance * (drift + bend / 2))
+    variance <- variance + drop(rowsum(sampling * information, effect))[effect] / mass / mass
+    expected_score <- expected_score + sampling * drift / mass
+    for (steps in seq_len(or_else(glm$bandwidth, 0))) {
+      earlier <- rows_earlier(on_sample(sample, sample$model$unit_codes), on_sample(sample, sample$model$periods), steps)
+      is_pair <- (effect[earlier] == effect) %in% TRUE
+      scales <- tabulate(effect) / tabulate(effect[is_pair], max(effect))
+      feedback <- feedback + ifelse(is_pair, (glm$weights * slopes$score)[earlier] * scales[effect], 0) / mass
+    }
   }
+  expected_score <- expected_score - variance * (drift + chances$bend / 2) - feedback
+  list(expected_score = expected_score, variance = variance, feedback = feedback)
+}
+
+# What to add to the slopes. `state` is weighted by the expected information at `linear`, the maximum.
+bias_correction <- function(glm, state, linear, sample) {
+  expected_score <- state$weights * effect_noise(glm, sample, linear)$expected_score
   -drop(state$transform %*% state$bread %*% crossprod(state$within, expected_score))
 }
 

@@ -7,7 +7,9 @@ ask_feglm <- function(model, glm, estimator, limits, question, arguments) {
     need_package("fixest", model$minimum_versions)
     owner$state <- feglm_state(glm_sample(owner, glm$family, whole = glm$family == "negative_binomial"), glm)
   }
-  ask_linear(model, estimator, limits, question, arguments)
+  answer <- ask_linear(model, estimator, limits, question, arguments)
+  if (glm$conditional && question == "describe_fit") answer$versions <- versions_of(c("fixest", "survival"))
+  answer
 }
 
 feglm_state <- function(sample, request) {
@@ -37,10 +39,19 @@ feglm_state <- function(sample, request) {
   linear <- maximum$linear
   coef <- maximum$state$coef
   sums <- glm_sums(glm, sample, linear)
-  state <- if (glm$link == "logit") maximum$state else at_information(glm, problem, columns, linear)
+  # The last step had the observed information. fixest's fenegbin keeps that, and a logit's is the expected.
+  keeps_observed <- glm$link == "logit" || glm$family == "negative_binomial"
+  state <- if (keeps_observed) maximum$state else at_information(glm, problem, columns, linear)
   counts_successes <- length(model$failures) || all(glm$outcome %in% 0:1)
-  if (request$bias_correction && length(problem$effects) && length(coef) && counts_successes) {
-    change <- bias_correction(glm, state, linear, or_else(sample_weights(sample), 1))
+  if (request$conditional) {
+    state <- conditional_state(glm, problem, columns, found)
+    moved <- linear + drop(found$basis %*% solve(found$transform, state$coef - coef, tol = 0))
+    coef <- state$coef
+    sums <- state$sums
+    glm$offset <- glm$offset + drop(columns %*% coef)
+    linear <- finish_glm(glm, problem, columns[, 0, drop = FALSE], moved, numeric())$linear
+  } else if (request$bias_correction && length(problem$effects) && length(coef) && counts_successes) {
+    change <- bias_correction(glm, state, linear, sample)
     coef <- coef + change
     glm$offset <- glm$offset + drop(columns %*% coef)
     moved <- linear + drop(state$within %*% solve(state$transform, change, tol = 0))
@@ -89,19 +100,43 @@ glm_from_fixest <- function(glm, problem, basis) {
   } else {
     family <- glm_family(glm$family, glm$link)
     arguments <- list(y = quote(glm$outcome), family = quote(family), weights = quote(glm$weights / mean(glm$weights)))
-    if (ncol(basis)) arguments$X <- quote(basis)
-    if (length(problem$effects)) arguments$fixef_df <- quote(list2DF(problem$effects))
-    fit <- attempt("feglm.fit", c(arguments, glm.tol = 1e-10, glm.iter = 50))
+    arguments <- c(arguments, glm.tol = 1e-10, glm.iter = 50)
+    if (any(is_slope(problem$effects))) {
+      model <- with_varying_slopes(glm$outcome, basis, problem$effects)
+      fit <- attempt("feglm", c(fml = model$formula, data = quote(model$frame), arguments[-1]))
+    } else {
+      if (ncol(basis)) arguments$X <- quote(basis)
+      if (length(problem$effects)) arguments$fixef_df <- quote(list2DF(problem$effects))
+      fit <- attempt("feglm.fit", arguments)
+    }
     linear <- fit$linear.predictors
   }
   centre <- weighted.mean(glm$outcome, glm$weights)
   plain <- make.link(glm$link)$linkfun((glm$outcome + centre) / 2)
+  if (glm$link == "inverse") plain <- 1 / centre + glm$offset - min(glm$offset)
   # Under separation it can fail or run off, and the steps that follow then start afresh to name the cause.
-  if (isTRUE(fit$convStatus) && isTRUE(max(abs(linear - plain)) < if (glm$link == "probit") 6 else 15)) {
+  is_sound <- isTRUE(fit$convStatus) && switch(glm$link,
+    inverse = all(linear > 0),
+    max(abs(linear - plain)) < if (glm$link == "probit") 6 else 15
+  )
+  if (isTRUE(is_sound)) {
     list(linear = linear, size = min(or_else(unname(fit$theta), 1), 100 * centre))
   } else {
     list(linear = plain, size = 1)
   }
+}
+
+# feglm.fit takes no varying slopes, so they need a formula.
+with_varying_slopes <- function(outcome, basis, effects) {
+  colnames(basis) <- sprintf("b%d", seq_len(ncol(basis)))
+  varies <- is_slope(effects)
+  slopes <- setNames(lapply(effects[varies], slope_of), sprintf("slope%d", which(varies)))
+  absorbed <- c(names(effects)[!varies], sprintf("%s[[%s]]", names(effects)[varies], names(slopes)))
+  regressors <- c(if (all(varies) && ncol(basis)) "0" else "1", colnames(basis))
+  list(
+    formula = as.formula(paste("y ~", paste(regressors, collapse = "+"), "|", paste(absorbed, collapse = "+"))),
+    frame = list2DF(c(list(y = outcome), as.data.frame(basis), lapply(effects, as.vector), slopes))
+  )
 }
 
 # fixest stops on the deviance, with weights one step old. Newton steps finish the job, and expose separation: a
@@ -126,8 +161,10 @@ finish_glm <- function(glm, problem, columns, linear, scales) {
       glm$size <- size
     }
     slopes <- row_slopes(glm, linear)
+    # Under the inverse link the predictor has units, and must stay above zero.
+    unit <- if (glm$link == "inverse") linear else 1
     # A row that the fit gets very wrong would otherwise lose its step to rounding.
-    curvature <- pmax(slopes$observed, 1e-4 * abs(slopes$score))
+    curvature <- pmax(slopes$observed, 1e-4 / unit * abs(slopes$score))
     problem$weights <- glm$weights * curvature
     state <- least_squares(problem, linear - glm$offset + slopes$score / curvature, columns)
     if (length(state$kept) < ncol(columns)) refuse_separated(glm, setdiff(colnames(columns), state$columns[state$kept]))
@@ -139,13 +176,13 @@ finish_glm <- function(glm, problem, columns, linear, scales) {
       if (max(moves, 0) > 1e-4) refuse_separated(glm, colnames(columns)[moves > 0.2 * max(moves)])
       return(list(separated = outwards))
     }
-    if (iteration > 1 && max(abs(step), resized) < 1e-8) {
+    if (iteration > 1 && max(abs(step / unit), resized) < 1e-8) {
       return(list(state = state, linear = linear + step, size = glm$size, separated = FALSE))
     }
     # The first step is whole, since the plain start is no point of the model.
-    if (iteration > 1 && max(abs(step)) > 0.5) {
+    if ((iteration > 1 || glm$link == "inverse") && max(abs(step / unit)) > 0.5) {
       before <- height(linear)
-      while (max(abs(step)) > 0.5 && height(linear + step) < before - 1e-12 * abs(before)) step <- step / 2
+      while (max(abs(step / unit)) > 0.5 && height(linear + step) < before - 1e-12 * abs(before)) step <- step / 2
     }
     linear <- linear + step
     was_escaping <- is_escaping
@@ -169,10 +206,14 @@ refuse_separated <- function(glm, terms) {
 
 feglm_values <- function(state) {
   response <- glm_response(state$sample)
-  fitted <- list(logit = plogis, probit = pnorm, log = exp)[[state$link]](state$linear)
+  fitted <- switch(state$link,
+    log = exp(state$linear),
+    inverse = 1 / state$linear,
+    binomial_chances(state, state$linear)$success
+  )
   effects <- list()
   if (length(state$effects)) {
-    design <- design_matrix(state$sample, state$sample$model$regressors, absorbed_intercept = TRUE)
+    design <- design_matrix(state$sample, state$sample$model$regressors, spans_constant(state$effects))
     explained <- drop(design[, state$kept, drop = FALSE] %*% state$coef)
     effects <- split_into_effects(state, state$linear - explained - response$offset)
   }

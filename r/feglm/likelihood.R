@@ -3,14 +3,29 @@
 # `glm` holds the family, the link, the outcome and, for the negative binomial, the size.
 
 bounded_linear <- function(glm, linear) {
-  furthest <- if (glm$link == "probit") 25 else 300
-  pmin(pmax(linear, -furthest), furthest)
+  range <- switch(glm$link,
+    probit = c(-25, 25),
+    cloglog = c(-300, 5.7),
+    inverse = c(-Inf, Inf),
+    c(-300, 300)
+  )
+  pmin(pmax(linear, range[1]), range[2])
 }
 
+# `bend` is the slope of the log of the density.
 binomial_chances <- function(glm, linear) {
-  chance <- if (glm$link == "logit") plogis else pnorm
-  density <- if (glm$link == "logit") dlogis else dnorm
-  list(success = chance(linear), failure = chance(-linear), density = density(linear))
+  switch(glm$link,
+    logit = {
+      success <- plogis(linear)
+      failure <- plogis(-linear)
+      list(success = success, failure = failure, density = success * failure, bend = failure - success)
+    },
+    probit = list(success = pnorm(linear), failure = pnorm(-linear), density = dnorm(linear), bend = -linear),
+    cloglog = {
+      hazard <- exp(linear)
+      list(success = -expm1(-hazard), failure = exp(-hazard), density = hazard * exp(-hazard), bend = 1 - hazard)
+    }
+  )
 }
 
 # With a dispersion of one, and without binomial coefficients.
@@ -18,7 +33,7 @@ row_loglik <- function(glm, linear) {
   linear <- bounded_linear(glm, linear)
   y <- glm$outcome
   switch(glm$family,
-    gamma = -y / exp(linear) - linear,
+    gamma = if (glm$link == "log") -y / exp(linear) - linear else log(pmax(linear, 0)) - y * linear,
     negative_binomial = dnbinom(y, size = glm$size, mu = exp(linear), log = TRUE),
     binomial = {
       chances <- binomial_chances(glm, linear)
@@ -31,6 +46,9 @@ row_loglik <- function(glm, linear) {
 row_slopes <- function(glm, linear) {
   linear <- bounded_linear(glm, linear)
   y <- glm$outcome
+  if (glm$link == "inverse") {
+    return(list(score = 1 / linear - y, observed = 1 / linear^2, expected = 1 / linear^2))
+  }
   if (glm$family == "gamma") {
     return(list(score = y / exp(linear) - 1, observed = y / exp(linear), expected = rep(1, length(y))))
   }
@@ -44,7 +62,8 @@ row_slopes <- function(glm, linear) {
   chances <- binomial_chances(glm, linear)
   up <- chances$density / chances$success
   down <- chances$density / chances$failure
-  observed <- if (glm$link == "logit") up * down else y * up * (up + linear) + (1 - y) * down * (down - linear)
+  observed <- up * down
+  if (glm$link != "logit") observed <- y * up * (up - chances$bend) + (1 - y) * down * (down + chances$bend)
   list(score = y * up - (1 - y) * down, observed = observed, expected = up * down)
 }
 

@@ -6,7 +6,8 @@ count_parameters <- function(state, rule, clusters = list()) {
   if (any(varies) && rule != "levels") {
     refuse("UnsupportedError", "Varying slopes are counted only as fixest counts them. Use ssc=\"fixest\".")
   }
-  k <- ncol(state$within) + sum(vapply(state$effects[varies], max, 1L))
+  # A negative binomial's size is a parameter too.
+  k <- ncol(state$within) + length(state$sums$size) + sum(vapply(state$effects[varies], max, 1L))
   effects <- state$effects[!varies]
   if (!length(effects)) {
     return(k)

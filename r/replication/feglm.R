@@ -16,12 +16,20 @@ settled_feglm <- function(formula, data, family) {
 }
 
 # What to add to a binomial fit's coefficients to remove the incidental-parameter bias (Fernandez-Val and Weidner,
-# 2016). Without sampling weights the `drift` terms cancel, and it is alpaca's biasCorr(L = 0).
-incidental_correction <- function(design, effects, linear, family, prior, sampling) {
+# 2016). Without sampling weights the `drift` terms cancel, and it is alpaca's biasCorr. For each lag up to its L,
+# `earlier` has the unit's row that many periods before.
+incidental_correction <- function(fit, design, effects, prior, sampling, earlier = list()) {
+  linear <- fit$linear.predictors
+  family <- fit$family
   means <- family$linkinv(linear)
   factor <- family$mu.eta(linear) / family$variance(means)
   w <- prior * factor * family$mu.eta(linear)
-  bend <- if (family$link == "logit") 1 - 2 * means else -linear
+  score <- prior * factor * residuals(fit, "response")
+  bend <- switch(family$link,
+    logit = 1 - 2 * means,
+    probit = -linear,
+    cloglog = 1 - exp(linear)
+  )
   drift <- bend - factor * (1 - 2 * means)
   expected_score <- 0
   counted <- list()
@@ -32,6 +40,10 @@ incidental_correction <- function(design, effects, linear, family, prior, sampli
     mass <- ave(w, effect, FUN = sum)
     variance <- ave(sampling * w, effect, FUN = sum) / mass^2
     expected_score <- expected_score + w * (sampling * drift / mass - variance * (drift + bend / 2))
+    for (rows in earlier) {
+      paired <- (effect[rows] == effect) %in% TRUE
+      expected_score <- expected_score - ifelse(paired, w * score[rows] / mass / ave(paired * 1, effect), 0)
+    }
   }
   within <- net_of(design, effects, w)
   -drop(solve(crossprod(within * sqrt(w)), crossprod(within, expected_score)))

@@ -9,7 +9,7 @@ import numpy as np
 from panelproof.effects.records import Answer
 from panelproof.engines.python.absorb import Absorber
 from panelproof.engines.python.design import fill_columns, plan_columns
-from panelproof.engines.python.sample import is_nested
+from panelproof.engines.python.sample import Sample, is_nested
 from panelproof.engines.python.sandwich import Scores, plain_meat, serial_meat, signed_clusterings
 from panelproof.estimators.common.fit import RegressionFit
 from panelproof.estimators.common.in_python.problem import outcome_and_weights
@@ -21,21 +21,28 @@ from panelproof.results.families import family_named, link_named
 
 
 class Absorbed:
-    def __init__(self, fit: RegressionFit, rows: Rows) -> None:
-        self.fit, self.rows = fit, rows
+    def __init__(self, fit: RegressionFit, rows: Rows, everyone: Sample) -> None:
+        """`everyone` is averaged over. It may have more than the fit's rows."""
+        self.fit, self.rows, self._everyone = fit, rows, everyone
         sample, model = rows.sample, fit.model
         outcome, weights = outcome_and_weights(sample)
         means, slopes = link_named(fit.link).means_and_slopes(linear_predictor(rows, fit.parameters))
-        precision = weights * slopes / family_named(fit.family).variance(means, getattr(fit, "size", None))
+        size = getattr(fit, "size", None)
+        precision = weights * slopes / family_named(fit.family).variance(means, size)
         self.information, self._scores = precision * slopes, precision * (outcome - means)
+        if size is not None:
+            self.information *= (size + outcome) / (size + means)  # the observed, as in the fit
         effects = sample.effects()
         self._absorber = Absorber(effects, self.information)
-        self._clusters = [sample.groups(by) for by in model.clusters]
+        self._clusters = [everyone.groups(by) for by in model.clusters]
         self._serial = fit if isinstance(fit, LinearFit) and fit.request.kind in SERIAL else None
         # The scores of such a cluster sum to zero, whatever noise its own effect has taken up.
-        self.hides_noise = self._serial is not None or any(
-            is_nested(effect, cluster) for effect in effects for cluster in self._clusters
-        )
+        self._hidden = [
+            effect
+            for effect in effects
+            if self._serial or any(is_nested(effect, sample.groups(by)) for by in model.clusters)
+        ]
+        self.hides_noise = bool(self._hidden)
         regressors = self._within(rows.design)
         if model.instruments:
             keys = [key for key in fit.keys if tuple(v for v, _ in key) in model.regressors.terms]
@@ -63,6 +70,9 @@ class Absorbed:
             own = (through.T * self.information) @ through
             return delta_covariance(answer.gradient, vcov) + _inflation(vcov, self._bread) * own
         scores = np.column_stack([self._influence, through]) * self._scores[:, None]
+        if self._everyone.n > len(scores):
+            fitted, scores = scores, np.zeros((self._everyone.n, scores.shape[1]))
+            scores[self.fit.used[self._everyone.used]] = fitted
         if spread is not None:
             scores[:, k:] += spread
         meat = self._meat(Scores(np.asfortranarray(scores)))
@@ -72,13 +82,23 @@ class Absorbed:
         own[np.diag(own) < 0] = own[:, np.diag(own) < 0] = 0
         return delta_covariance(answer.gradient + shared, vcov) + _inflation(vcov, meat[:k, :k]) * own
 
+    def hidden_covariance(self, answer: Answer) -> np.ndarray | float:
+        """From the noise in the effects that the clusters hide, where the family fixes the outcome's variance."""
+        assert answer.through_effects is not None
+        if not self._hidden:
+            return 0.0
+        rest = np.array(answer.through_effects, order="F")
+        Absorber(self._hidden, self.information).remove(rest)
+        hidden, sampling = answer.through_effects - rest, self.rows.sample.weights()
+        return (hidden.T * (self.information * (1 if sampling is None else sampling))) @ hidden
+
     def _within(self, matrix: np.ndarray) -> np.ndarray:
         residuals = np.array(matrix, order="F")
         self._absorber.remove(residuals)
         return residuals
 
     def _meat(self, scores: Scores) -> np.ndarray:
-        sample, model = self.rows.sample, self.fit.model
+        sample, model = self._everyone, self.fit.model
         if self._serial:
             assert model.periods is not None and model.unit_codes is not None
             units = sample.select(model.unit_codes) if self._serial.request.kind == "NW" else None

@@ -10,8 +10,10 @@ import numpy as np
 from panelproof.effects.absorbed import Absorbed
 from panelproof.effects.in_python import Averager, absorbed_part, integrates
 from panelproof.effects.in_r import averages_in_r
+from panelproof.effects.incidental import Incidental, averaged_rows, is_corrected
 from panelproof.effects.inputs import check_count
 from panelproof.effects.records import Answer, Average, Averaged, Question
+from panelproof.engines.python.sample import Sample
 from panelproof.errors import EstimationError, LimitError, OptionError, check_choice, counted
 from panelproof.estimators.common.checking import check_engine, run_checked
 from panelproof.estimators.common.checks import close_estimates
@@ -51,7 +53,10 @@ def compute(
     logged: bool = False,
     levels: bool = False,
 ) -> Computed:
-    """`groups` is -1 in a row to leave out. `levels` says that the averages are reported, and not only compared."""
+    """`groups` is for each of `averaged_rows`, and -1 in a row to leave out.
+
+    `levels` says that the averages are reported, and not only compared.
+    """
     count = len(averages) * (int(groups.max()) + 1)
     check_count(count)
     if fit.model.absorbed_groupings() and count * fit.nobs > MAX_CELLS:
@@ -62,23 +67,30 @@ def compute(
     rows = read_request(fit, Request(population=not fit.model.absorbed_groupings() and effects != "fitted"))[
         0
     ]
-    weights, groups = outcome_and_weights(rows.sample)[1] * (groups >= 0), groups.clip(min=0)
+    incidental = Incidental(fit, rows, logged) if is_corrected(fit, scale) else None
+    everyone = Sample(fit.model, averaged_rows(fit, scale)) if incidental else rows.sample
+    is_fitted, (outcome, weights) = fit.used[everyone.used], outcome_and_weights(everyone)
+    weights, groups = weights * (groups >= 0), groups.clip(min=0)
     link = fit.link if scale == "response" else "identity"
     shares = weights / np.bincount(groups, weights)[groups]
-    question = Question(tuple(averages), groups, shares, link, logged, effects)
-    absorbed = Absorbed(fit, rows) if fit.model.absorbed_groupings() else None
-    averager = Averager(fit, rows, question, keeps_spread=bool(levels and absorbed and absorbed.hides_noise))
+    settled = np.bincount(groups, shares * outcome * ~is_fitted) if incidental else 0.0
+    question = Question(tuple(averages), groups[is_fitted], shares[is_fitted], link, logged, effects, settled)
+    absorbed = Absorbed(fit, rows, everyone) if fit.model.absorbed_groupings() else None
+    keeps_spread = bool(levels and absorbed and absorbed.hides_noise)
+    averager = Averager(fit, rows, question, keeps_spread, incidental)
     versions = dict(fit.provenance.versions)
 
     def covariance(answer: Answer) -> np.ndarray:
         if absorbed:
-            return absorbed.covariance(answer)
+            return absorbed.covariance(answer) + (absorbed.hidden_covariance(answer) if incidental else 0)
         if integrates(fit, question) and fit.coef_draws is None:
             return delta_covariance(answer.gradient, fit.parameter_covariance)
         return delta_covariance(answer.gradient[:, : len(fit.keys)], fit.vcov.to_numpy())
 
     def in_python() -> tuple[Answer, np.ndarray]:
         answer = absorbed.profiled(averager.answer()) if absorbed else averager.answer()
+        if absorbed and incidental:
+            answer = incidental.corrected(answer, absorbed.information)
         if not (np.isfinite(answer.values).all() and np.isfinite(answer.gradient).all()):
             raise EstimationError("Some predictions are not finite. Choose values nearer the data with at=.")
         return answer, covariance(answer)
@@ -91,6 +103,7 @@ def compute(
             integrates=integrates(fit, question),
             absorbed=absorbed_part(fit, rows),
             information=absorbed.information if absorbed else None,
+            correction=incidental.glm if incidental else None,
         )
         versions.update(used)
         return answer, covariance(answer)
@@ -109,7 +122,10 @@ def compute(
     answer, vcov = checked.answer
     level_vcov = None
     if absorbed and averager.spread is not None:
-        level_vcov = absorbed.covariance(answer, averager.spread)
+        spread = np.empty((everyone.n, count))
+        spread[is_fitted] = averager.spread
+        spread[~is_fitted] = shares[~is_fitted, None] * (outcome[~is_fitted, None] - answer.values)
+        level_vcov = absorbed.covariance(answer, spread)
     fields = {
         "verification": _with_the_fits(checked.verification, fit.verification),
         "provenance": Provenance("python", "the Python engine", versions),

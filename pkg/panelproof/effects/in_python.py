@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from panelproof.effects.identification import Aliases
+from panelproof.effects.incidental import Incidental
 from panelproof.effects.records import Answer, Question
 from panelproof.effects.scenarios import Change, Situation
 from panelproof.engines.python.kernels import group_sums
@@ -43,8 +44,15 @@ def integrates(fit: RegressionFit, question: Question) -> bool:
 
 
 class Averager:
-    def __init__(self, fit: RegressionFit, rows: Rows, question: Question, keeps_spread: bool) -> None:
-        self.fit, self.rows, self.question = fit, rows, question
+    def __init__(
+        self,
+        fit: RegressionFit,
+        rows: Rows,
+        question: Question,
+        keeps_spread: bool,
+        incidental: Incidental | None,
+    ) -> None:
+        self.fit, self.rows, self.question, self._incidental = fit, rows, question, incidental
         self._n_groups, self._integrates = question.n_groups, integrates(fit, question)
         self._absorbed = absorbed_part(fit, rows)
         count = len(question.averages) * self._n_groups
@@ -72,7 +80,8 @@ class Averager:
             for (at, average), tangent in zip(own.items(), tangents, strict=True):
                 place = slice(at * width, (at + 1) * width)
                 by_row, gradients[at], in_predictor = self._quantity(situation.change, tangent, params, means)
-                values[..., place] = averages = self._average(by_row)
+                averages = self._average(by_row) + (question.settled if tangent is None else 0)
+                values[..., place] = averages - self._own_bias(situation.change, tangent, params)
                 self.identified[place] = self._average(aliases.undetermined(situation, average)) == 0
                 cells = np.arange(fit.nobs), at * width + question.groups
                 if on_rows is not None:
@@ -86,6 +95,12 @@ class Averager:
                 else:
                     values[:, places] = list(self._in_each_draw(situation.change, tangents, len(draws)))
         return Answer(values, np.vstack(gradients), on_rows)
+
+    def _own_bias(self, change: Change, tangent: Change | None, params: Params) -> np.ndarray | float:
+        if self._incidental is None:
+            return 0.0
+        slope = None if tangent is None else self._predictor(tangent, params)
+        return self._average(self._incidental.own_bias(self._linear(change, params), slope))
 
     def _in_each_draw(self, change: Change, tangents: list[Any], count: int) -> Iterator[np.ndarray]:
         order, every = 2 if any(tangents) else 0, self.fit.parameters
@@ -109,11 +124,14 @@ class Averager:
                 linear += (effects[self.rows.groups[by]] * columns).sum(axis=1)
         return linear
 
-    def _means(self, change: Change, params: Params, order: int) -> list[np.ndarray]:
-        """Each row's mean, and its derivatives in the linear predictor."""
+    def _linear(self, change: Change, params: Params) -> np.ndarray:
         others = params.coef.copy()
         others[change.design.positions] = 0
-        linear = self.rows.design @ others + self._absorbed + self._predictor(change, params)
+        return self.rows.design @ others + self._absorbed + self._predictor(change, params)
+
+    def _means(self, change: Change, params: Params, order: int) -> list[np.ndarray]:
+        """Each row's mean, and its derivatives in the linear predictor."""
+        linear = self._linear(change, params)
         variances = self._covariances(change, change, params) if self._integrates else None
         means = mean_derivatives(self.question.link, linear, variances, order)
         if self.question.logged and not (means[0] > 0).all():

@@ -9,6 +9,7 @@ from panelproof.effects.records import Answer, Question
 from panelproof.engines.r.models import call_on, read_versions
 from panelproof.estimators.common.fit import RegressionFit
 from panelproof.estimators.common.prediction import Rows
+from panelproof.estimators.feglm.records import GlmRequest
 from panelproof.formula.model import INTERCEPT, ColumnKey
 
 
@@ -20,6 +21,7 @@ def averages_in_r(
     integrates: bool,
     absorbed: np.ndarray,
     information: np.ndarray | None,
+    correction: GlmRequest | None,
 ) -> tuple[Answer, dict[str, str]]:
     """R starts from the fit's parameters, which were verified with the fit."""
     params, random = fit.parameters, []
@@ -48,11 +50,13 @@ def averages_in_r(
             "random": random,
             "absorbed": absorbed,
             "information": information,
+            "correction": correction and correction._asdict(),
         },
         question={
             "averages": averages,
             "groups": question.groups + 1,
             "shares": question.shares,
+            "settled": question.settled,
             "link": question.link,
             "logged": question.logged,
             "integrates": integrates,

@@ -11,6 +11,7 @@ import pandas as pd
 
 from panelproof.data.coding import Coded, encode
 from panelproof.data.frames import column
+from panelproof.effects.incidental import averaged_rows
 from panelproof.effects.records import Scenario
 from panelproof.effects.tangents import columns_in, jumps_with
 from panelproof.engines.python.sample import combine
@@ -110,7 +111,7 @@ class Inputs:
 
     def levels(self, name: str) -> list[Any]:
         """Its values in the rows used, in a factor's order."""
-        codes, labels = self._coded(name)
+        codes, labels = self._coded(name, self.fit.used)
         return labels[np.flatnonzero(np.bincount(codes[codes >= 0]))].tolist()
 
     def reference(self, name: str, levels: Sequence[Any]) -> Any:
@@ -139,28 +140,35 @@ class Inputs:
         ]
         return Scenario(tuple(sorted(fixed)), None if raised is None else self.positions(raised)[0])
 
-    def subgroups(self, names: Sequence[str]) -> tuple[np.ndarray, list[Setting]]:
-        """Each used row's subgroup, or -1, and the values that define each."""
-        found = np.zeros(np.count_nonzero(self.fit.used), dtype=np.int32)
+    def subgroups(self, names: Sequence[str], scale: str) -> tuple[np.ndarray, list[Setting]]:
+        """Each averaged row's subgroup, or -1, and the values that define each."""
+        rows = averaged_rows(self.fit, scale)
+        found = np.zeros(np.count_nonzero(rows), dtype=np.int32)
         if not names:
             return found, [{}]
-        coded = [self._coded(name) for name in names]
+        coded, is_fitted = [self._coded(name, rows) for name in names], self.fit.used[rows]
         known = np.all([codes >= 0 for codes, _ in coded], axis=0)
-        if not known.any():
+        if not (known & is_fitted).any():
             raise OptionError("The columns of by= are missing in every row that the fit used.")
         if not known.all():
             warn(f"Left out {counted(int((~known).sum()), 'row')} where a column of by= is missing.")
         groups = combine([codes[known] for codes, _ in coded])
+        if not (has_fitted := np.bincount(groups.codes, is_fitted[known]) > 0).all():
+            warn(
+                f"Left out {counted(int((~has_fitted).sum()), 'group')} of by= where no unit's outcome changes."
+            )
+            known[known] = has_fitted[groups.codes]
+            groups = combine([codes[known] for codes, _ in coded])
         check_count(groups.n)
         found[~known], found[known] = -1, groups.codes
         firsts = np.flatnonzero(known)[np.unique(groups.codes, return_index=True)[1]]
         values = [labels[codes[firsts]].tolist() for codes, labels in coded]
         return found, [dict(zip(names, each, strict=True)) for each in zip(*values, strict=True)]
 
-    def _coded(self, name: str) -> Coded:
+    def _coded(self, name: str, rows: np.ndarray) -> Coded:
         values = column(self.model.source.frame, name)
         codes, labels = in_factor_order(encode(values), values)
-        return Coded(codes[self.fit.used], labels)
+        return Coded(codes[rows], labels)
 
     def _number(self, position: int, value: Any) -> float:
         raw = self.model.columns[position]

@@ -54,7 +54,7 @@ def margins(
     effects: str = "population",
     verify: bool = True,
 ) -> Effects:
-    """How the expected outcome changes with each variable, averaged over the rows that were fitted.
+    """How the expected outcome changes with each variable, averaged over the fit's rows.
 
     A number gets its slope, through every term that it is in. A factor or a 0/1 column gets the change from its
     reference level to each other. A number that passes through a step, as in I(age > 40), rises by one unit.
@@ -81,7 +81,7 @@ def margins(
     if not names:
         raise OptionError("There is no variable to take such an effect of. Name one, or change effect=.")
     wanted = [each for name in names for each in _comparisons(inputs, name, crossed(choices), effect)]
-    groups, subgroups = inputs.subgroups(by)
+    groups, subgroups = inputs.subgroups(by, scale)
     check_count(len(wanted) * len(subgroups))
     needed = dict.fromkeys(each for comparison in wanted for each in comparison[-2:] if each)
     starts = {average: place * len(subgroups) for place, average in enumerate(needed)}

@@ -203,7 +203,7 @@ def means(
         evened = {name: inputs.levels(name) for name in others}
     settings = crossed(choices)
     averages = [Average(inputs.scenario(setting)) for setting in crossed(choices | evened)]
-    everyone = inputs.subgroups([])[0]
+    everyone = inputs.subgroups([], scale)[0]
     averaged, level_vcov, fields = compute(
         fit, averages, everyone, scale=scale, effects=effects, verify=verify, levels=True
     )

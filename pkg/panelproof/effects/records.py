@@ -27,6 +27,8 @@ class Question(NamedTuple):
     link: str  # "identity" for the linear predictor itself
     logged: bool  # it is the prediction's logarithm that is averaged
     effects: str  # what becomes of random effects: "population", "zero" or "fitted"
+    # By subgroup, what rows that are predicted perfectly add to an average prediction. `shares` leaves room for them.
+    settled: np.ndarray | float = 0.0
 
     @property
     def n_groups(self) -> int:

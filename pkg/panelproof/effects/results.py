@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from panelproof.effects.comparing import RATIOS
+from panelproof.effects.incidental import is_corrected
 from panelproof.effects.plots import plot_effects
 from panelproof.engines.python.sample import Sample
 from panelproof.errors import OptionError, UnsupportedError, counted
@@ -104,10 +105,13 @@ class Effects(Derived):
         yield from super()._cautions()
         fit = self.source
         groups = max((effect.n for effect in Sample(fit.model, fit.used).effects()), default=0)
-        if fit.family == "binomial" and self.scale == "response" and fit.nobs < _LONG_PANEL * groups:
+        is_biased = (
+            fit.family == "binomial" and self.scale == "response" and not is_corrected(fit, self.scale)
+        )
+        if is_biased and fit.nobs < _LONG_PANEL * groups:
             yield Caution(
                 "Each fixed effect is estimated from few rows. That biases average probabilities and their "
-                "changes, even where the coefficients are corrected, and the intervals do not allow for it."
+                "changes, and they are not corrected, since the fit was not."
             )
         if self.effects == "fitted" and self.draws is None:
             yield Caution("The groups' fitted effects are taken as known, so the errors are too small.")
@@ -188,6 +192,9 @@ class Effects(Derived):
             "From": self.source._heading(),
             "Method": self.method,
             "Averaged over": self._rows_in_words(),
+            "Bias": "corrected for the noise in the fixed effects"
+            if is_corrected(self.source, self.scale)
+            else "",
             "Scale": f"the {self.source.link} link's" if self.scale == "link" else "",
             "Random effects": _RANDOM_EFFECTS[self.effects] if self.source.random_keys else "",
             "Not determined": ", ".join(self.collinear),
@@ -201,16 +208,25 @@ class Effects(Derived):
     def _rows_in_words(self) -> str:
         fit = self.source
         words = f"the {counted(self.n_averaged, 'row')} that the fit used"
-        if self.n_averaged < fit.nobs:
+        if is_corrected(fit, self.scale):
+            words = (
+                f"{counted(self.n_averaged, 'row')}: those that the fit used, and those whose outcome the fixed "
+                "effects predict perfectly, where every effect is zero"
+            )
+        elif self.n_averaged < fit.nobs:
             words += " and that have a subgroup"
         if fit.model.weights is not None or fit.model.failures is not None:
             words += ", with their weights" if fit.model.failures is None else ", weighted by their trials"
+        if is_corrected(fit, self.scale):
+            return words
         dropped = "; ".join(f"{count:,} {reason}" for reason, count in fit.dropped.items())
         return f"{words}, and not those that it dropped ({dropped})" if dropped else words
 
     def _derivation_sentences(self) -> Iterator[str]:
         yield self.method
         yield f"Averages are over {self._rows_in_words()}."
+        if is_corrected(self.source, self.scale):
+            yield "They are corrected for incidental-parameter bias (Fernández-Val and Weidner 2016)."
         if self.scale == "link":
             yield f"They are on the scale of the {self.source.link} link."
         if self.source.random_keys:

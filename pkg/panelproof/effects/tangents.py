@@ -68,7 +68,7 @@ class Differentiator(Evaluator):
             return self._seed
         slopes = [self.slope(operand) for operand in operands]
         if kind != "apply":
-            earlier = np.append(slopes[0], np.nan)[self._rows_earlier(detail)]
+            earlier = np.append(slopes[0], np.nan)[self.rows_earlier(detail)]
             return earlier if kind == "shift" else slopes[0] - earlier
         with np.errstate(all="ignore"):
             inputs = [self.evaluate(operand) for operand in operands]

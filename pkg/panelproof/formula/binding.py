@@ -33,7 +33,7 @@ Clusters = str | Sequence[str] | None
 
 _PARTS = {
     "fixed_effects": "fixed effects after a bar. Use feols, fepois or feglm, or add factor(...) terms",
-    "varying_slopes": "varying slopes such as id[year]. Use feols or fepois, or add factor(id):year",
+    "varying_slopes": "varying slopes such as id[year]. Use feols, fepois or feglm, or add factor(id):year",
     "endogenous": "instruments. Use feols",
     "random_effects": "random effects such as (1 | id). Use glmm or bayes",
     "failures": "cbind() outcomes. Use a binomial feglm or glmm",

@@ -82,7 +82,7 @@ class Calculator:
         inputs = [self.evaluate(operand, presence_only) for operand in operands]
         if kind != "apply":
             now = np.broadcast_to(inputs[0], self.n_rows)
-            earlier = np.append(now, np.nan)[self._rows_earlier(detail)]
+            earlier = np.append(now, np.nan)[self.rows_earlier(detail)]
             return earlier if kind == "shift" else now - earlier
         if detail == "among":
             # As with R's %in%, a missing value is among none, so the answer is never missing.
@@ -98,7 +98,7 @@ class Calculator:
                 unknown = unknown & (np.isnan(side) | ((side != 0) == (detail == "&")))
         return np.where(unknown, np.nan, _LOGIC[detail](*inputs))
 
-    def _rows_earlier(self, steps: int) -> np.ndarray:
+    def rows_earlier(self, steps: int) -> np.ndarray:
         """The row of the same unit `steps` periods earlier, or -1."""
         if steps not in self._earlier_rows:
             units, periods = self.unit_codes, self.periods

@@ -4,9 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
 import pandas as pd
 
-from panelproof.errors import OptionError
+from panelproof.engines.python.sample import Sample
+from panelproof.errors import EstimationError, OptionError, listing
+from panelproof.estimators.common.cautions import lagged_outcome
 from panelproof.estimators.feglm.in_python.engine import PythonFeglm
 from panelproof.estimators.feglm.in_r import RFeglm
 from panelproof.estimators.feglm.records import GlmRequest
@@ -20,9 +23,11 @@ from panelproof.results.cautions import Caution
 from panelproof.results.families import family_named
 from panelproof.results.script import Script
 
-_TOO_SHORT = 3  # rows for each level, below which the correction can take a coefficient to zero
-_SHORT_PANEL = 5  # below which the correction leaves a bias that matters
+SHORT_PANEL = (
+    5  # rows for each level of a fixed effect, below which the correction leaves a bias that matters
+)
 _LONG_PANEL = 100  # and above which the uncorrected bias is under about one percent
+_LINK_NAMES = {"logit": "logit", "probit": "probit", "cloglog": "complementary log-log"}
 
 
 class GlmMethod(linear.Method):
@@ -47,6 +52,8 @@ class GlmMethod(linear.Method):
     def credit(self, engine: str, kind: str) -> str:
         if engine == "python":
             return "the Python engine"
+        if self.glm.conditional:
+            return f"survival's clogit, with the {covariance_name(kind)} covariance by panelproof's R code"
         own = (
             "the last Newton steps, any bias correction"
             if self.glm.bias_correction
@@ -58,11 +65,35 @@ class GlmMethod(linear.Method):
         return f"fixest, with {own} and the {covariance} by panelproof's R code"
 
     def result(self, **fields: Any) -> "FeglmFit":
-        family, link, _ = self.glm
-        name = link.capitalize() if family == "binomial" else family_named(family).title
+        name = _model_name(self.glm)
         corrected = ", bias-corrected" if fields["estimate"].sums.get("corrected") else ""
-        return FeglmFit(
-            title=f"{name} regression{corrected}", family=family, link=link, glm=self.glm, **fields
+        title = f"{name[0].upper()}{name[1:]}{corrected}"
+        fit = FeglmFit(title=title, family=self.glm.family, link=self.glm.link, glm=self.glm, **fields)
+        _refuse_remaining_bias(fit)
+        return fit
+
+
+def _model_name(glm: GlmRequest) -> str:
+    if glm.conditional:
+        return "conditional logit regression"
+    name = _LINK_NAMES.get(glm.link) or family_named(glm.family).title.lower()
+    return f"{name} regression"
+
+
+def _refuse_remaining_bias(fit: "FeglmFit") -> None:
+    if fit.is_bias_corrected and fit.rows_per_level < SHORT_PANEL:
+        raise EstimationError(
+            f"There are {np.floor(10 * fit.rows_per_level) / 10:g} rows for each level of a fixed effect, and the "
+            f"bias correction fails with under {SHORT_PANEL}. The conditional logit needs none: give "
+            "conditional=True, with a formula such as 'y ~ x + factor(year) | id'. Or use feols or gee."
+        )
+    is_static = fit.glm.conditional or (fit.is_bias_corrected and fit.glm.bandwidth is None)
+    for caution in lagged_outcome(fit) if is_static else ():
+        method = "conditional logit" if fit.glm.conditional else "default bias correction"
+        instead = " in place of conditional=True" if fit.glm.conditional else ""
+        raise OptionError(
+            f"The {method} needs strictly exogenous regressors, and {listing(caution.terms)} is a lag of the "
+            f"outcome. Give bandwidth=1{instead}, and see that the estimates hold with 2."
         )
 
 
@@ -74,6 +105,8 @@ class FeglmFit(linear.LinearFit):
         **linear.LinearFit.works,
         "Fernández-Val and Weidner 2016": "Fernández-Val I, Weidner M (2016). Individual and time effects in "
         "nonlinear panel models with large N, T. Journal of Econometrics, 192(1), 291-312.",
+        "Chamberlain 1980": "Chamberlain G (1980). Analysis of covariance with qualitative data. Review of "
+        "Economic Studies, 47(1), 225-238.",
     }
 
     glm: GlmRequest
@@ -85,6 +118,15 @@ class FeglmFit(linear.LinearFit):
     @property
     def is_bias_corrected(self) -> bool:
         return bool(self.estimate.sums.get("corrected"))
+
+    @property
+    def rows_per_level(self) -> float:
+        """Of the fixed effect with most levels. A trial counts as a row."""
+        model, count = self.model, float(self.nobs)
+        if model.failures is not None:
+            sample = Sample(model, self.used)
+            count = float(np.sum(sample.values(model.response) + sample.values(model.failures)))
+        return count / max(self.estimate.effect_levels + self.estimate.slope_levels, default=1)
 
     @property
     def size(self) -> float | None:
@@ -104,53 +146,49 @@ class FeglmFit(linear.LinearFit):
 
     def tidy(self, level: float = 0.95, exponentiate: bool = False) -> pd.DataFrame:
         """A row for each term. `exponentiate` gives odds, rate or mean ratios, with errors on the link's scale."""
-        if exponentiate and self.link == "probit":
+        if exponentiate and self.link in ("probit", "inverse"):
             raise OptionError(
-                "Under the probit link an exponentiated coefficient is no ratio. Use the logit link."
+                f"Under the {self.link} link an exponentiated coefficient is no ratio. Use the default link."
             )
         return super().tidy(level, exponentiate)
 
     def _cautions(self) -> Iterator[Caution]:
-        yield from super()._cautions()
-        if self.family != "binomial" or not self.estimate.effect_levels or not len(self.coef):
+        dynamic = list(lagged_outcome(self)) if self.is_bias_corrected and self.glm.bandwidth else []
+        yield from (caution for caution in super()._cautions() if caution not in dynamic)
+        for caution in dynamic:
+            yield Caution(
+                "The correction removes only the leading part of the bias of the lagged outcome {terms}. "
+                "Compare another bandwidth.",
+                caution.terms,
+            )
+        if self.family != "binomial" or not self.model.absorbed_groupings() or not len(self.coef):
             return
-        rows = self.nobs / max(self.estimate.effect_levels)
-        is_binary = self.model.failures is None
-        if self.is_bias_corrected and is_binary and rows < _TOO_SHORT:
-            yield Caution(
-                f"With under {_TOO_SHORT} rows for each level of a fixed effect, the bias correction fails, and "
-                "the uncorrected coefficients can be twice too large. Fit a linear probability model with feols.",
-                tuple(self.coef.index),
-                withholds_tests=True,
-                failure="too few periods",
-                is_warned=True,
-            )
-        elif self.is_bias_corrected and is_binary and rows < _SHORT_PANEL:
-            yield Caution(
-                f"With under {_SHORT_PANEL} rows for each level of a fixed effect, the bias correction is rough, "
-                "and the bias that is left can exceed the standard errors.",
-                is_warned=True,
-            )
-        if not self.glm.bias_correction and rows < _LONG_PANEL:
+        if not (self.glm.bias_correction or self.glm.conditional) and self.rows_per_level < _LONG_PANEL:
             yield Caution(
                 "The fixed effects bias these coefficients away from zero, by about one part in the number of "
                 "rows for each level, and that is not corrected."
             )
 
     def _method_name(self) -> str:
-        if self.family == "binomial":
-            return f"{self.link} regression"
-        return f"{family_named(self.family).title.lower()} regression with the log link"
+        if self.glm.conditional:
+            return f"{_model_name(self.glm)} (Chamberlain 1980)"
+        return _model_name(self.glm) + ("" if self.family == "binomial" else f" with the {self.link} link")
 
     def _effects_sentences(self, words: Labeller) -> Iterator[str]:
         yield from super()._effects_sentences(words)
         if self.is_bias_corrected:
+            taken = "strictly exogenous"
+            if self.glm.bandwidth:
+                taken = f"predetermined and a bandwidth of {self.glm.bandwidth}"
             yield (
                 "The coefficients are corrected analytically for incidental-parameter bias, with the regressors "
-                "taken as strictly exogenous (Fernández-Val and Weidner 2016)."
+                f"taken as {taken} (Fernández-Val and Weidner 2016)."
             )
         if self.size is not None:
-            yield f"The size is {self.size:.4g} by maximum likelihood, and the standard errors take it as known."
+            yield (
+                f"The size is {self.size:.4g} by maximum likelihood, and the standard errors use the coefficients' "
+                "observed information at that size."
+            )
 
     def _script(self) -> Script:
         return script(self)

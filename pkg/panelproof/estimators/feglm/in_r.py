@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from panelproof.estimators.feglm.records import GlmRequest
+from panelproof.estimators.feglm.records import MAX_CONDITIONAL_ROWS, GlmRequest
 from panelproof.estimators.linear.in_r import RLinear
 from panelproof.estimators.linear.records import Values
 from panelproof.formula.model import BoundModel
@@ -16,7 +16,9 @@ class RFeglm(RLinear):
         self.glm = glm
 
     def arguments(self, question: str, own: dict[str, Any]) -> dict[str, Any]:
-        return super().arguments(question, own) | {"glm": self.glm._asdict()}
+        return super().arguments(question, own) | {
+            "glm": self.glm._asdict() | {"most_rows": MAX_CONDITIONAL_ROWS}
+        }
 
     def values(self) -> Values:
         return Values(**self.ask("feglm_values"))

@@ -38,7 +38,7 @@ def script(fit: Any) -> Script:
         "poisson": poisson,
         "by_lm": fit.estimator == "lsdv",
     }
-    facts["slopes"] = [_slope(v, slope) for slope in model.varying_slopes]
+    facts["slopes"] = [slope_columns(v, slope) for slope in model.varying_slopes]
     facts["design"] = right_side(facts["terms"] + facts["endogenous"], has_constant)
     facts["formula"] = (
         _formula(_on_basis(facts), bool(facts["effects"])) if awkward else _formula(facts, has_constant)
@@ -53,7 +53,7 @@ def script(fit: Any) -> Script:
     return Script(Path(__file__).with_name("linear.R.jinja"), facts, v.frame(), helpers)
 
 
-def _slope(v: Variables, slope: VaryingSlope) -> tuple[str, str]:
+def slope_columns(v: Variables, slope: VaryingSlope) -> tuple[str, str]:
     """The groups and the variable. Beside the groups' own intercepts it is centred, which keeps fixest's digits."""
     groups, name = v.grouping(slope.grouping), v.variable(slope.variable)
     if slope.grouping in v.model.fixed_effects:

@@ -9,7 +9,8 @@ from panelproof.engines.python.design import plan_columns
 from panelproof.engines.python.least_squares import Solution
 from panelproof.engines.python.sample import Sample
 from panelproof.estimators.common.in_python.problem import outcome_and_weights, settle_outcome
-from panelproof.estimators.feglm.in_python.correction import correct_bias
+from panelproof.estimators.feglm.in_python.conditional import fit_conditional
+from panelproof.estimators.feglm.in_python.correction import correct_bias, refit_effects
 from panelproof.estimators.feglm.in_python.likelihood import Point
 from panelproof.estimators.feglm.in_python.maximum import Problem, maximise, refuse_separation
 from panelproof.estimators.feglm.records import GlmRequest
@@ -34,14 +35,23 @@ def fit_glm(sample: Sample, request: GlmRequest) -> tuple[Solution, list[ColumnK
             break
         _drop_uninformative(sample, request.family)
     problem = problem.only(kept)
+    if request.conditional:
+        solution = fit_conditional(problem)
+        moved = point.linear + _about_unit_means(problem, problem.design @ (solution.coef - coef))
+        return replace(solution, kept=kept), keys, refit_effects(problem, replace(point, linear=moved)).linear
     sums = _sums(problem, point)
-    # Under the logit link the observed information, which weighted the last step, is the expected.
-    if request.link != "logit":
+    # The last step had the observed information. fixest's fenegbin keeps that, and a logit's is the expected.
+    if request.link != "logit" and request.family != "negative_binomial":
         solution = _at_information(problem, point)
     if request.bias_correction and problem.effects and len(kept) and _counts_successes(problem):
         point, change = correct_bias(problem, point, solution)
         coef, solution, sums["corrected"] = coef + change, _at_information(problem, point), 1.0
     return replace(solution, coef=coef, kept=kept, sums=sums), keys, point.linear
+
+
+def _about_unit_means(problem: Problem, values: np.ndarray) -> np.ndarray:
+    codes, sizes = problem.effects[0]
+    return values - (np.bincount(codes, values) / sizes)[codes]
 
 
 def _at_information(problem: Problem, point: Point) -> Solution:

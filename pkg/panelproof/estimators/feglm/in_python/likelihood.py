@@ -10,9 +10,16 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from panelproof.results.families import NEGATIVE_BINOMIAL, PROBIT
+from panelproof.results.families import CLOGLOG, NEGATIVE_BINOMIAL, PROBIT
 
-_FURTHEST = {"logit": 300.0, "probit": 25.0, "log": 300.0}  # beyond these, weights would underflow
+# Beyond these, weights would underflow.
+_RANGES = {
+    "logit": (-300, 300),
+    "probit": (-25, 25),
+    "cloglog": (-300, 5.7),
+    "log": (-300, 300),
+    "inverse": (-np.inf, np.inf),
+}
 
 
 class Slopes(NamedTuple):
@@ -33,7 +40,12 @@ class Point:
 
     @cached_property
     def bounded(self) -> np.ndarray:
-        return self.linear.clip(-_FURTHEST[self.link], _FURTHEST[self.link])
+        return self.linear.clip(*_RANGES[self.link])
+
+    @property
+    def scale(self) -> np.ndarray | float:
+        """What a step in the predictor is large or small beside. Under the inverse link it has units."""
+        return self.linear if self.link == "inverse" else 1.0
 
     @cached_property
     def chances(self) -> tuple[np.ndarray, np.ndarray]:
@@ -41,26 +53,60 @@ class Point:
         if self.link == "probit":
             tail, is_likely = special.ndtr(-np.abs(self.bounded)), self.bounded > 0
             return np.where(is_likely, 1 - tail, tail), np.where(is_likely, tail, 1 - tail)
+        if self.link == "cloglog":
+            return CLOGLOG.invert(self.bounded), np.exp(-np.exp(self.bounded))
         odds = np.exp(self.bounded)
         failure = 1 / (1 + odds)
         return odds * failure, failure
 
     @cached_property
     def means(self) -> np.ndarray:
+        if self.link == "inverse":
+            return 1 / self.linear
         return np.exp(self.bounded) if self.link == "log" else self.chances[0]
+
+    @cached_property
+    def density(self) -> np.ndarray:
+        """The slope of the chance of a success."""
+        if self.link == "logit":
+            return self.chances[0] * self.chances[1]
+        return (PROBIT if self.link == "probit" else CLOGLOG).derivative(self.bounded, self.means)
+
+    @cached_property
+    def bend(self) -> np.ndarray:
+        """The slope of the log of that density."""
+        if self.link == "logit":
+            return self.chances[1] - self.chances[0]
+        return -self.bounded if self.link == "probit" else -np.expm1(self.bounded)
+
+    def density_curvature(self) -> np.ndarray:
+        """The density's second derivative."""
+        if self.link == "logit":
+            return self.density * (self.bend**2 - 2 * self.density)
+        return self.density * (self.bend**2 - (1 if self.link == "probit" else np.exp(self.bounded)))
+
+    def drift(self) -> np.ndarray | float:
+        """The slope of the log of the score's factor, which is the density over the variance."""
+        if self.link == "logit":
+            return 0.0
+        return self.bend + self.density / self.chances[1] - self.density / self.chances[0]
 
     def kernel(self) -> np.ndarray:
         """The part of the log-likelihood that depends on the linear predictor."""
         if self.link == "logit":
             return self.outcome * self.bounded + np.log(self.chances[1])
-        if self.link == "probit":
+        if self.family == "binomial":
             return self.outcome * np.log(self.chances[0]) + (1 - self.outcome) * np.log(self.chances[1])
+        if self.link == "inverse":
+            return np.log(self.linear) - self.outcome * self.linear
         if self.family == "gamma":
             return -self.outcome / self.means - self.bounded
         return NEGATIVE_BINOMIAL.quasi_likelihood(self.outcome, self.means, self.size)
 
     def slopes(self) -> Slopes:
         y, means = self.outcome, self.means
+        if self.link == "inverse":
+            return Slopes(means - y, means**2, means**2)
         if self.family == "gamma":
             return Slopes(y / means - 1, y / means, np.ones(len(y)))
         if self.family == "negative_binomial":
@@ -72,18 +118,9 @@ class Point:
         success, failure = self.chances
         if self.link == "logit":
             return Slopes(y * failure - (1 - y) * success, success * failure, success * failure)
-        density = PROBIT.derivative(self.bounded, success)
-        up, down = density / success, density / failure
-        curvature = y * up * (up + self.bounded) + (1 - y) * down * (down - self.bounded)
+        up, down = self.density / success, self.density / failure
+        curvature = y * up * (up - self.bend) + (1 - y) * down * (down + self.bend)
         return Slopes(y * up - (1 - y) * down, curvature, up * down)
-
-    def bias_terms(self) -> tuple[np.ndarray, np.ndarray]:
-        """For a binomial mean F: the slopes of log F', and of the log of the score's factor F' / (F (1 - F))."""
-        success, failure = self.chances
-        if self.link == "logit":
-            return failure - success, np.zeros(len(success))
-        density = PROBIT.derivative(self.bounded, success)
-        return -self.bounded, density / failure - density / success - self.bounded
 
 
 def size_step(point: Point, weights: np.ndarray, counts: np.ndarray, shares: np.ndarray) -> float:

@@ -40,8 +40,8 @@ class Problem:
 
     @classmethod
     def of(cls, sample: Sample, request: GlmRequest, keys: Sequence[ColumnKey]) -> "Problem":
-        effects = [sample.groups(grouping) for grouping in sample.model.fixed_effects]
-        return cls(sample, request, keys, fill_columns(sample, keys), effects, *outcome_and_weights(sample))
+        design = fill_columns(sample, keys)
+        return cls(sample, request, keys, design, sample.effects(), *outcome_and_weights(sample))
 
     def only(self, columns: np.ndarray) -> "Problem":
         if len(columns) == len(self.keys):
@@ -59,16 +59,20 @@ class Problem:
         """With its coefficients: the largest effect, or else the intercept, matches the outcome's means."""
         offset, coef = self.sample.offset(), np.zeros(len(self.keys))
         linear = np.zeros(self.sample.n) if offset is None else offset
-        if self.effects or () in self.keys:
-            groups = self.effects or [combine([np.zeros(self.sample.n, dtype=np.int32)])]
+        intercepts = self.effects[: len(self.sample.model.fixed_effects)]
+        if intercepts or () in self.keys:
+            groups = intercepts or [combine([np.zeros(self.sample.n, dtype=np.int32)])]
             codes = max(groups, key=lambda effect: effect.n).codes
             mass = np.bincount(codes, self.weights)
             levels = link_named(self.request.link).apply(
                 np.bincount(codes, self.weights * self.outcome) / mass
             )
-            levels -= np.bincount(codes, self.weights * linear) / mass
+            if self.request.link == "inverse":
+                levels -= linear.min()  # every predictor must be above zero
+            else:
+                levels -= np.bincount(codes, self.weights * linear) / mass
             linear = linear + levels[codes]
-            if not self.effects:
+            if not intercepts:
                 coef[self.keys.index(())] = levels[0]
         return Point(self.request.family, self.request.link, self.outcome, linear, 1.0), coef
 
@@ -83,7 +87,7 @@ def maximise(problem: Problem, point: Point, coef: np.ndarray) -> Maximum:
     for iteration in range(_MOST_ITERATIONS):
         score, curvature, _ = point.slopes()
         # A row that the fit gets very wrong would otherwise lose its step to rounding.
-        curvature = np.maximum(curvature, 1e-4 * np.abs(score))
+        curvature = np.maximum(curvature, 1e-4 / point.scale * np.abs(score))
         solution = problem.regress(score, curvature)
         if iteration == 0:
             kept, scales = solution.kept, np.sqrt(solution.spread / (problem.weights @ curvature))
@@ -92,7 +96,7 @@ def maximise(problem: Problem, point: Point, coef: np.ndarray) -> Maximum:
             # Only the vanishing weights of separated rows can make a column collinear now.
             refuse_separation(problem, np.setdiff1d(np.arange(len(kept)), solution.kept))
         step = score / curvature - solution.unscaled_residuals()
-        lengths = np.abs(step)
+        lengths = np.abs(step) / point.scale
         longest = lengths.max()
         if longest < 1e-8 and abs(size_change) < 1e-8:
             point = replace(point, linear=point.linear + step)
@@ -125,7 +129,8 @@ def _ascend(
         if length * longest < 0.5:
             return trial, length, None
         height = float(problem.weights @ point.kernel()) if height is None else height
-        reached = float(problem.weights @ trial.kernel())
+        with np.errstate(invalid="ignore", divide="ignore"):
+            reached = float(problem.weights @ trial.kernel())
         if reached >= height - 1e-12 * abs(height):
             return trial, length, reached
         length /= 2

@@ -43,7 +43,8 @@ def count_parameters(solution: Solution, rule: str, clusters: Sequence[Groups] =
     n_slopes = sum(effect.n for effect in solution.effects if isinstance(effect, Slopes))
     if n_slopes and rule != "levels":
         raise UnsupportedError('Varying slopes are counted only as fixest counts them. Use ssc="fixest".')
-    k = solution.basis.shape[1] + n_slopes
+    # A negative binomial's size is a parameter too.
+    k = solution.basis.shape[1] + n_slopes + int("size" in solution.sums)
     effects = [effect for effect in solution.effects if not isinstance(effect, Slopes)]
     if not effects:
         return k
