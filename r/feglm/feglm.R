@@ -8,7 +8,15 @@ ask_feglm <- function(model, glm, estimator, limits, question, arguments) {
     owner$state <- feglm_state(glm_sample(owner, glm$family, whole = glm$family == "negative_binomial"), glm)
   }
   answer <- ask_linear(model, estimator, limits, question, arguments)
-  if (glm$conditional && question == "describe_fit") answer$versions <- versions_of(c("fixest", "survival"))
+  if (question != "describe_fit") {
+    return(answer)
+  }
+  if (glm$conditional) answer$versions <- versions_of(c("fixest", "survival"))
+  if (glm$family == "gamma" && arguments$request$kind == "iid" && arguments$request$ssc == "fixest") {
+    # fixest applies its small-sample factor although the dispersion already has one.
+    n <- length(owner$state$linear)
+    answer$covariance$matrix <- answer$covariance$matrix * (n - 1) / (n - answer$covariance$n_parameters)
+  }
   answer
 }
 

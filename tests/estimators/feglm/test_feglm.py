@@ -68,7 +68,7 @@ def in_r(frame, movers):
         # fixest stops on the deviance, so it runs on from its own answer.
         for (pass in 1:15) m <- from(etastart = m$linear.predictors)
         emit("{name}", c(coef(m), fixest::se(m), nobs(m))); emit("{name} fitted", fitted(m))
-        emit("{name} deviance", deviance(m))"""
+        emit("{name} deviance", deviance(m)); emit("{name} iid", fixest::se(m, vcov = "iid"))"""
         for name, (formula, _, family) in PLAIN.items()
     ]
     code.append("""
@@ -101,6 +101,7 @@ def test_equals_fixest(frame, in_r, name):
     fit = pp.feglm(formula, as_panel(frame), vcov="CR1", **options)
     assert fit.verification.ok
     np.testing.assert_allclose([*fit.coef, *fit.se, fit.nobs], in_r[name], rtol=2e-6)
+    np.testing.assert_allclose(fit.with_vcov("iid").se, in_r[f"{name} iid"], rtol=2e-6)
     np.testing.assert_allclose(fit.fitted, in_r[f"{name} fitted"], rtol=1e-5, atol=1e-7)
     np.testing.assert_allclose(fit.predict(frame[fit.used]), fit.fitted, rtol=1e-8)
     np.testing.assert_allclose(fit.statistics()["deviance"], in_r[f"{name} deviance"], rtol=1e-8)
@@ -266,7 +267,7 @@ def test_few_clusters_move_the_default_test(frame):
     [
         ("cbind(wins, losses) ~ I(x * 1e7) + z | id + year", {"weights": "w", "cluster": "region"}),
         ("visits ~ x + offset(log(w)) | id", {"family": "negbin", "vcov": "iid"}),
-        ("cost ~ l(x) + g | region[z]", {"family": "gamma", "link": "inverse"}),
+        ("cost ~ l(x) + g | region[z]", {"family": "gamma", "link": "inverse", "vcov": "iid"}),
         ("b ~ l(b) + x | id", {"link": "cloglog", "bandwidth": 2}),
         ("b ~ x + z | id", {"conditional": True}),
     ],

@@ -33,8 +33,8 @@ def fit_conditional(problem: Problem) -> Solution:
     blocks, offset = list(_blocks(units)), problem.sample.offset()
     linear = np.zeros(len(outcome)) if offset is None else offset
     plain = least_squares(np.asfortranarray(np.column_stack([problem.design, outcome])), [units], None, False)
-    basis, coordinates = plain.basis, np.zeros(len(plain.coef))
-    step, height = coordinates, -np.inf
+    coordinates: np.ndarray = np.zeros(len(plain.coef))
+    basis, step, height = plain.basis, coordinates, -np.inf
     for _ in range(_MOST_ITERATIONS):
         trial = linear + basis @ (coordinates + step)
         loglik, score, information = 0.0, np.zeros(len(step)), np.zeros((len(step), len(step)))

@@ -7,7 +7,7 @@ from panelproof.estimators.common.in_python.problem import outcome_and_weights
 from panelproof.estimators.feglm.in_python.fitting import fit_glm
 from panelproof.estimators.feglm.records import GlmRequest
 from panelproof.estimators.linear.in_python.fitting import PythonLinear, State
-from panelproof.estimators.linear.records import Values
+from panelproof.estimators.linear.records import Covariance, CovarianceRequest, Estimate, Values
 from panelproof.formula.model import BoundModel
 from panelproof.results.families import link_named
 
@@ -22,6 +22,14 @@ class PythonFeglm(PythonLinear):
     def _fit(self, sample: Sample) -> State:
         solution, keys, linear = fit_glm(sample, self.glm)
         return State(solution, keys, sample.used, sample.dropped, linear)
+
+    def fit(self, request: CovarianceRequest) -> tuple[Estimate, Covariance]:
+        estimate, found = super().fit(request)
+        if (self.glm.family, request.kind, request.ssc) == ("gamma", "iid", "fixest"):
+            # fixest applies its small-sample factor although the dispersion already has one.
+            n = self.sample.n
+            found = found._replace(matrix=found.matrix * (n - 1) / (n - found.n_parameters))
+        return estimate, found
 
     def values(self) -> Values:
         solution, keys, linear = self.solution, self._state.keys, self._state.means
