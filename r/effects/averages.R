@@ -53,8 +53,14 @@ average_predictions <- function(model, fit, question) {
     gradient <- gradient - crossprod(through * fit$information, as_observed$design)
   }
   values <- unlist(lapply(found, `[[`, "values"), use.names = FALSE)
-  if (length(fit$noise)) values <- values - drop(crossprod(through, fit$information * fit$noise$expected_score))
-  list(values = values, gradient = unname(gradient), through = unname(through), versions = versions_of())
+  bias <- numeric(length(values))
+  if (length(fit$noise)) {
+    bias <- unlist(lapply(found, `[[`, "bias"), use.names = FALSE)
+    bias <- bias + c(crossprod(through, fit$information * fit$noise$expected_score))
+  }
+  list(
+    values = values - bias, bias = bias, gradient = unname(gradient), through = unname(through), versions = versions_of()
+  )
 }
 
 prediction_blocks <- function(model) {
@@ -197,9 +203,9 @@ one_average <- function(fit, question, columns, slopes) {
   on_rows <- if (length(fit$information)) {
     outer(question$groups, seq_len(max(question$groups)), `==`) * question$shares * in_linear
   }
-  by_row <- quantity(linear, linear_slope, spread)
-  if (length(fit$noise)) by_row <- by_row - own_bias(fit$correction, fit$noise, linear, linear_slope)
-  list(values = average(by_row) + if (length(slopes)) 0 else question$settled, gradient = gradient, on_rows = on_rows)
+  values <- average(quantity(linear, linear_slope, spread)) + if (length(slopes)) 0 else question$settled
+  bias <- if (length(fit$noise)) average(own_bias(fit$correction, fit$noise, linear, linear_slope))
+  list(values = values, bias = bias, gradient = gradient, on_rows = on_rows)
 }
 
 # What the noise in a row's fixed effects adds to its chance or, with `linear_slope`, to that chance's slope.

@@ -58,9 +58,8 @@ class Absorbed:
         assert answer.through_effects is not None
         targets = answer.through_effects / self.information[:, None]
         through = targets - self._within(targets)
-        return Answer(
-            answer.values, answer.gradient - (through.T * self.information) @ self.rows.design, through
-        )
+        gradient = answer.gradient - (through.T * self.information) @ self.rows.design
+        return answer._replace(gradient=gradient, through_effects=through)
 
     def covariance(self, answer: Answer, spread: np.ndarray | None = None) -> np.ndarray:
         """With `spread`, the clusters count as a sample, and their differences as noise."""

@@ -81,8 +81,14 @@ def compute(
     versions = dict(fit.provenance.versions)
 
     def covariance(answer: Answer) -> np.ndarray:
+        if absorbed and incidental:
+            return (
+                absorbed.covariance(answer)
+                + absorbed.hidden_covariance(answer)
+                + incidental.allowance(answer)
+            )
         if absorbed:
-            return absorbed.covariance(answer) + (absorbed.hidden_covariance(answer) if incidental else 0)
+            return absorbed.covariance(answer)
         if integrates(fit, question) and fit.coef_draws is None:
             return delta_covariance(answer.gradient, fit.parameter_covariance)
         return delta_covariance(answer.gradient[:, : len(fit.keys)], fit.vcov.to_numpy())
@@ -125,7 +131,7 @@ def compute(
         spread = np.empty((everyone.n, count))
         spread[is_fitted] = averager.spread
         spread[~is_fitted] = shares[~is_fitted, None] * (outcome[~is_fitted, None] - answer.values)
-        level_vcov = absorbed.covariance(answer, spread)
+        level_vcov = absorbed.covariance(answer, spread) + (incidental.allowance(answer) if incidental else 0)
     fields = {
         "verification": _with_the_fits(checked.verification, fit.verification),
         "provenance": Provenance("python", "the Python engine", versions),

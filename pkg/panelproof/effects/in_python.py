@@ -65,6 +65,7 @@ class Averager:
         fit, question, width = self.fit, self.question, self._n_groups
         count, draws, aliases = len(self.identified), fit.coef_draws, Aliases(fit, self.rows)
         values = np.empty(count if draws is None else (len(draws), count))
+        bias = np.zeros(count)
         gradients: list[Any] = [None] * len(question.averages)
         on_rows = np.zeros((fit.nobs, count), order="F") if fit.model.absorbed_groupings() else None
         params = (
@@ -81,7 +82,8 @@ class Averager:
                 place = slice(at * width, (at + 1) * width)
                 by_row, gradients[at], in_predictor = self._quantity(situation.change, tangent, params, means)
                 averages = self._average(by_row) + (question.settled if tangent is None else 0)
-                values[..., place] = averages - self._own_bias(situation.change, tangent, params)
+                bias[place] = self._own_bias(situation.change, tangent, params)
+                values[..., place] = averages - bias[place]
                 self.identified[place] = self._average(aliases.undetermined(situation, average)) == 0
                 cells = np.arange(fit.nobs), at * width + question.groups
                 if on_rows is not None:
@@ -94,7 +96,7 @@ class Averager:
                     values[:, places] += (draws - params.coef) @ np.vstack([gradients[at] for at in own]).T
                 else:
                     values[:, places] = list(self._in_each_draw(situation.change, tangents, len(draws)))
-        return Answer(values, np.vstack(gradients), on_rows)
+        return Answer(values, np.vstack(gradients), on_rows, bias)
 
     def _own_bias(self, change: Change, tangent: Change | None, params: Params) -> np.ndarray | float:
         if self._incidental is None:

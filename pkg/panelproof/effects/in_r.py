@@ -64,7 +64,7 @@ def averages_in_r(
     )
     count = len(reply["values"])
     through = None if information is None else reply["through"].reshape(-1, count)
-    answer = Answer(reply["values"], reply["gradient"].reshape(count, -1), through)
+    answer = Answer(reply["values"], reply["gradient"].reshape(count, -1), through, reply["bias"])
     return answer, read_versions(reply["versions"])
 
 

@@ -16,6 +16,9 @@ from panelproof.estimators.feglm.fit import SHORT_PANEL, FeglmFit
 from panelproof.estimators.feglm.in_python.correction import effect_noise
 from panelproof.estimators.feglm.in_python.likelihood import Point
 
+# In simulations the bias that is left is about the correction times this, over the rows for each unit.
+_NEXT_TERM = 2
+
 
 def is_corrected(fit: RegressionFit, scale: str) -> bool:
     return (
@@ -49,6 +52,7 @@ class Incidental:
                 "Use effect='ratio' or effect='log_ratio'."
             )
         self.glm, self._outcome = fit.glm, outcome_and_weights(rows.sample)[0]
+        self._share_left = _NEXT_TERM / fit.rows_per_level if fit.request.is_default else 0.0
         at_estimates = self._point(linear_predictor(rows, fit.parameters))
         self._noise = effect_noise(rows.sample, at_estimates, fit.glm.bandwidth)
 
@@ -63,9 +67,13 @@ class Incidental:
     def corrected(self, answer: Answer, information: np.ndarray) -> Answer:
         """Less what comes from the bias of the effects themselves."""
         assert answer.through_effects is not None
-        return answer._replace(
-            values=answer.values - (information * self._noise.expected_score) @ answer.through_effects
-        )
+        bias = (information * self._noise.expected_score) @ answer.through_effects
+        return answer._replace(values=answer.values - bias, bias=answer.bias + bias)
+
+    def allowance(self, answer: Answer) -> np.ndarray:
+        """What a default covariance gains for the bias that is left, which more units do not shrink."""
+        left = answer.bias * self._share_left
+        return np.outer(left, left)
 
     def _point(self, linear: np.ndarray) -> Point:
         return Point("binomial", self.glm.link, self._outcome, linear, 1.0)

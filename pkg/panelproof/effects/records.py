@@ -42,6 +42,7 @@ class Answer(NamedTuple):
     gradient: np.ndarray  # in the coefficients and then, where they matter, the random effects' roots
     # With absorbed effects, rows x averages: how far each row's score moves the average through them.
     through_effects: np.ndarray | None = None
+    bias: np.ndarray | float = 0.0  # from the noise in absorbed effects, and already taken out of the values
 
 
 class Averaged(NamedTuple):

@@ -13,6 +13,7 @@ from panelproof.effects.plots import plot_effects
 from panelproof.engines.python.sample import Sample
 from panelproof.errors import OptionError, UnsupportedError, counted
 from panelproof.estimators.common.fit import RegressionFit
+from panelproof.estimators.feglm.fit import FeglmFit
 from panelproof.formula.hypothesis import Hypothesis
 from panelproof.formula.labels import Labeller, Naming
 from panelproof.formula.model import spell_level
@@ -238,7 +239,12 @@ class Effects(Derived):
         yield from super()._inference_sentences()
         is_curved = self.scale == "response" and self.source.link != "identity"
         if self.source.model.absorbed_groupings():
-            yield "They allow for the estimation of the fixed effects."
+            fit = self.source
+            is_widened = (
+                is_corrected(fit, self.scale) and isinstance(fit, FeglmFit) and fit.request.is_default
+            )
+            left = ", and for the bias that the correction leaves" if is_widened else ""
+            yield f"They allow for the estimation of the fixed effects{left}."
         elif self.source.random_keys and self.effects == "population" and is_curved and self.draws is None:
             yield "They include the uncertainty of the random effects' variances."
 
