@@ -63,7 +63,7 @@ with_own_df <- function(state, request) {
   } else if (kind == "iid") {
     # The Poisson variance is known, and only fixest corrects it.
     known <- if (request$ssc == "fixest") shrunk else 1
-    dispersion <- if (poisson) known else state$sums$residual / (n - counted)
+    dispersion <- if (poisson) known else weighted_squares(state$residuals, state$weights) / (n - counted)
     result$matrix <- between_bread(state$transform, state$bread) * dispersion
   } else if (kind %in% c("HC0", "HC1")) {
     result$matrix <- between_bread(state$transform, plain_sandwich(state)) * if (kind == "HC1") n / (n - counted) else 1
