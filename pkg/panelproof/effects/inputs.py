@@ -17,7 +17,7 @@ from panelproof.effects.tangents import columns_in, jumps_with
 from panelproof.engines.python.sample import combine
 from panelproof.errors import LimitError, OptionError, UnsupportedError, counted, did_you_mean, warn
 from panelproof.estimators.common.fit import RegressionFit
-from panelproof.formula.compiler import in_factor_order
+from panelproof.formula.columns import in_factor_order
 from panelproof.formula.model import Block, BoundModel, spell_level
 
 MAX_AVERAGES = 2000

@@ -11,7 +11,8 @@ from panelproof.data.coding import Coded, encode
 from panelproof.data.frames import column, kind_of, to_pandas
 from panelproof.data.panel import Panel
 from panelproof.errors import DataError, FormulaError, OptionError, did_you_mean
-from panelproof.formula.compiler import Compiler, encode_combinations, numbers_of
+from panelproof.formula.columns import encode_combinations, numbers_of
+from panelproof.formula.compiler import Compiler
 from panelproof.formula.model import (
     Block,
     BoundModel,

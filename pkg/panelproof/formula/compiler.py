@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from panelproof.data.coding import Coded, encode, factor_order, reorder
-from panelproof.data.frames import as_numbers, column, kind_of, refuse_numbers_as_text
-from panelproof.errors import DataError, FormulaError, LimitError, did_you_mean
+from panelproof.data.coding import Coded, encode
+from panelproof.data.frames import column, kind_of, refuse_numbers_as_text
+from panelproof.errors import DataError, FormulaError, LimitError
 from panelproof.formula.arguments import (
     Constant,
     constants,
@@ -20,6 +20,8 @@ from panelproof.formula.arguments import (
     whole_number,
 )
 from panelproof.formula.calculator import Calculator
+from panelproof.formula.columns import date_number, encode_combinations, in_factor_order, numbers_of
+from panelproof.formula.functions import FACTORS, FUNCTIONS, MATHS, function_of, refuse_unknown
 from panelproof.formula.indicators import Choice, find_level, find_levels, merge_levels, read_indicators
 from panelproof.formula.learning import BASES, FORMS, Learner
 from panelproof.formula.model import (
@@ -32,7 +34,7 @@ from panelproof.formula.model import (
     parts,
     spell_level,
 )
-from panelproof.formula.spec import SHIFTS, Terms
+from panelproof.formula.spec import Terms
 from panelproof.formula.syntax import (
     Binary,
     Call,
@@ -47,46 +49,10 @@ from panelproof.formula.syntax import (
     walk,
 )
 
-MATHS = ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "asinh", "floor", "ceiling")
-FACTORS = ("factor", "as.factor", "C", "relevel")
-FUNCTIONS = (
-    *MATHS,
-    *FACTORS,
-    *SHIFTS,
-    "I",
-    "i",
-    "as.numeric",
-    "interaction",
-    *FORMS,
-    "round",
-    "ifelse",
-    "pmin",
-    "pmax",
-)
-# Other names for those functions, as the users of pyfixest and statsmodels write them.
-ALIASES = {f"np.{name}": name for name in (*MATHS[:7], "asinh", "floor", "round")} | {
-    "np.absolute": "abs",
-    "np.arcsinh": "asinh",
-    "np.ceil": "ceiling",
-    "np.where": "ifelse",
-    "np.minimum": "pmin",
-    "np.maximum": "pmax",
-    "np.power": "^",
-    "splines::bs": "bs",
-    "splines::ns": "ns",
-}
 _ARITHMETIC = ("*", "/", "^")
 _LOGIC = ("==", "!=", "<", "<=", ">", ">=", "&", "|")
 _EXACT_LOGS: dict[Node | None, str] = {Literal(2.0): "log2", Literal(10.0): "log10"}
 _FALSE_TRUE = pd.Index([False, True])
-_HINTS = {
-    "lag": "Write l(x, 1).",
-    "lead": "Write f(x, 1).",
-    "diff": "Write d(x).",
-    "ln": "Write log(x).",
-    "sunab": "It serves only as a term of feols, in a single fit.",
-    "offset": "An offset must be a term of its own.",
-}
 
 
 class _Value(NamedTuple):
@@ -411,11 +377,7 @@ class Compiler:
             case Call() if function_of(node) in FUNCTIONS:
                 raise FormulaError(f"{spell(node)} must be a term of its own, not part of an expression.")
             case Call(function):
-                plain = function.removeprefix("np.")
-                hint = _HINTS.get(plain) or did_you_mean(plain, FUNCTIONS)
-                raise FormulaError(
-                    f"Formulas have no function {function}(). {hint} Or compute a column first."
-                )
+                refuse_unknown(function)
         raise FormulaError(
             f"{spell(node)[:200]} is not arithmetic. Put backticks, not quotes, around a name."
         )
@@ -481,56 +443,6 @@ class Compiler:
         if labels is not None and role == "regressor" and not isinstance(values.dtype, pd.CategoricalDtype):
             refuse_numbers_as_text(name, labels)
         return _Value(("column", position), _FALSE_TRUE if kind == "logical" else labels)
-
-
-def date_number(text: str, dates: pd.Series) -> float:
-    """A written date on the scale that `numbers_of` gives a column of dates."""
-    try:
-        written = pd.Series([text])
-        is_period = isinstance(dates.dtype, pd.PeriodDtype)
-        date = written.astype(dates.dtype) if is_period else pd.to_datetime(written, format="ISO8601")
-    except (ValueError, TypeError):
-        raise FormulaError(f'{spell(Literal(text))} is not a date. Write it as "2001-12-31".') from None
-    return float(numbers_of(date)[0])
-
-
-def numbers_of(values: pd.Series) -> np.ndarray:
-    """A column as float64. Dates and durations count days, as in R; a Period counts periods."""
-    if kind_of(values) != "date":
-        return np.ascontiguousarray(as_numbers(values))
-    found = pd.Index(values.tolist()) if not isinstance(values.dtype, np.dtype | pd.PeriodDtype) else values
-    found = pd.Index(found).infer_objects()
-    if isinstance(found, pd.PeriodIndex):
-        return np.where(found.isna(), np.nan, found.asi8)
-    if not isinstance(found, pd.TimedeltaIndex):
-        found = pd.DatetimeIndex(found).tz_localize(None) - pd.Timestamp(0)
-    return (found / pd.Timedelta(days=1)).to_numpy()
-
-
-def encode_combinations(frame: pd.DataFrame, names: tuple[str, ...]) -> Coded:
-    """The combinations that occur, named and ordered as by R's interaction()."""
-    parts = [in_factor_order(encode(column(frame, name)), column(frame, name)) for name in names]
-    stacked = np.column_stack([part.codes for part in reversed(parts)])
-    complete = (stacked >= 0).all(axis=1)
-    found, ranks = np.unique(stacked[complete], axis=0, return_inverse=True)
-    codes = np.full(len(frame), -1, dtype=np.int32)
-    codes[complete] = ranks
-    labels = [
-        ".".join(spell_level(p.labels[at]) for p, at in zip(parts, row[::-1], strict=True)) for row in found
-    ]
-    return Coded(codes, pd.Index(labels))
-
-
-def in_factor_order(coded: Coded, values: pd.Series) -> Coded:
-    """A categorical's own order, or for text R's: alphabetical, lower case first."""
-    if isinstance(values.dtype, pd.CategoricalDtype):
-        return reorder(coded, np.argsort(values.cat.categories.get_indexer(coded.labels)))
-    return reorder(coded, factor_order(coded.labels)) if kind_of(values) == "category" else coded
-
-
-def function_of(node: Node) -> str:
-    """The grammar's name for the function that the node calls, if it calls one."""
-    return ALIASES.get(node.function, node.function) if isinstance(node, Call) else ""
 
 
 def _unwrapped(node: Node) -> Node:

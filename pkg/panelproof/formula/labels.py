@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from panelproof.errors import one_line
-from panelproof.formula.compiler import FACTORS
+from panelproof.formula.functions import FACTORS
 from panelproof.formula.model import BoundModel, ColumnKey, Grouping, RandomBlock, spell_level
 from panelproof.formula.parser import parse
 from panelproof.formula.syntax import (

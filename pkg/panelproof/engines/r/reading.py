@@ -13,16 +13,9 @@ from panelproof.data.coding import EXACT, Coded, encode
 from panelproof.data.frames import column, kind_of
 from panelproof.engines.r import client
 from panelproof.formula.arguments import Constant, constants
-from panelproof.formula.compiler import (
-    FACTORS,
-    FUNCTIONS,
-    Compiler,
-    date_number,
-    encode_combinations,
-    function_of,
-    in_factor_order,
-    numbers_of,
-)
+from panelproof.formula.columns import date_number, encode_combinations, in_factor_order, numbers_of
+from panelproof.formula.compiler import Compiler
+from panelproof.formula.functions import FACTORS, FUNCTIONS, function_of
 from panelproof.formula.indicators import Choice, merge_levels, read_indicators
 from panelproof.formula.learning import FORMS
 from panelproof.formula.model import BoundModel, spell_level

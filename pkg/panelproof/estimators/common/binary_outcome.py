@@ -8,7 +8,7 @@ from panelproof.data.coding import encode
 from panelproof.data.frames import column, kind_of, to_pandas
 from panelproof.data.panel import Panel
 from panelproof.errors import DataError, listing
-from panelproof.formula.compiler import in_factor_order
+from panelproof.formula.columns import in_factor_order
 from panelproof.formula.parser import parse
 from panelproof.formula.spec import Spec, parse_formula, split_at
 from panelproof.formula.syntax import Binary, Call, Literal, Name, spell

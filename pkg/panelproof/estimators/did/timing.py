@@ -10,7 +10,7 @@ from panelproof.data.frames import column, kind_of
 from panelproof.data.panel import Panel
 from panelproof.errors import DataError, LimitError, counted, listing
 from panelproof.estimators.did.records import MAX_GRID, MAX_PERIODS
-from panelproof.formula.compiler import numbers_of
+from panelproof.formula.columns import numbers_of
 from panelproof.formula.model import spell_level
 from panelproof.results.cautions import Caution
 

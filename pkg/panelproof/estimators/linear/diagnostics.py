@@ -14,7 +14,7 @@ from panelproof.estimators.common.checks import close
 from panelproof.estimators.linear.instruments import endogenous_terms
 from panelproof.estimators.linear.records import CovarianceRequest
 from panelproof.formula.binding import as_data, bind
-from panelproof.formula.compiler import FACTORS
+from panelproof.formula.functions import FACTORS
 from panelproof.formula.learning import BASES
 from panelproof.formula.model import Block, BoundModel, Grouping
 from panelproof.formula.spec import parse_formula
