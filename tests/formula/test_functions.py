@@ -28,7 +28,7 @@ AS_IN_LM = [
     "y ~ cut(x, c(-Inf, 0, 1.2345, Inf), right = FALSE) + cut(gappy, 3) + scale(z, center = FALSE)",
     'y ~ cut(k, 1:3, include.lowest = TRUE) + cut(w, c(0, 1, 2), labels = c("light", "heavy")):x',
     "y ~ round(cents, 2) + cents + round(year/2) + floor(x) + pmin(x, gappy, 1) + ifelse(z > 0, gappy, 2)",
-    "y/size - z ~ factor(round(w)) + ifelse(x > 0, flag, FALSE) + I(scale(x)^2)",
+    "y/size - z ~ as.integer(3 * x) + factor(round(w)) + ifelse(x > 0, flag, FALSE) + I(scale(x)^2)",
 ]
 AS_IN_FIXEST = [
     "y ~ x + i(year, treat, keep = 2004:2020) | id",

@@ -90,7 +90,7 @@ def fit(arguments: Namespace) -> Reply:
     estimator = _choose_estimator(arguments)
     options = _estimator_options(arguments, estimator)
     if arguments.bootstrap is not None:
-        if is_several(arguments.formula) or "split" in options:
+        if is_several(arguments.formula) or options.keys() & {"split", "fsplit"}:
             raise OptionError("--bootstrap is for one fit. To bootstrap each of several, write a study file.")
         check_bootstrap(estimator, {"reps": arguments.reps, "seed": arguments.seed})
     _spare_the_input(arguments, arguments.table)

@@ -343,6 +343,9 @@ class Compiler:
                 return ("apply", "/", *(("apply", "log", self._numeric(part)) for part in operands if part))
             case Call() if function_of(node) in MATHS:
                 return ("apply", function_of(node), self._numeric(only_argument(node)))
+            case Call() if function_of(node) == "trunc":
+                x = self._numeric(only_argument(node))
+                return applied("ifelse", applied("<", x, 0), applied("ceiling", x), applied("floor", x))
             case Call() if function_of(node) == "round":
                 inner, digits = match_arguments(node, "x", "digits")
                 assert inner is not None

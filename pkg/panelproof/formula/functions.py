@@ -19,6 +19,7 @@ FUNCTIONS = (
     "interaction",
     *FORMS,
     "round",
+    "trunc",
     "ifelse",
     "pmin",
     "pmax",
@@ -27,6 +28,8 @@ FUNCTIONS = (
 ALIASES = {f"np.{name}": name for name in (*MATHS[:7], "asinh", "floor", "round")} | {
     "np.absolute": "abs",
     "np.arcsinh": "asinh",
+    "as.integer": "trunc",
+    "np.trunc": "trunc",
     "np.ceil": "ceiling",
     "np.where": "ifelse",
     "np.minimum": "pmin",

@@ -134,6 +134,10 @@ def _event_study(
 def _with_legend(
     figure: "Figure", handles: list[Any], columns: Mapping[str, Estimates], title: str | None
 ) -> "Figure":
+    if len(columns) > _MOST_FITS:
+        # So many repeat their colours. Only those that must not be trusted are still named.
+        handles = [handle for handle, fit in zip(handles, columns.values(), strict=True) if _caution(fit)]
+        columns = {name: fit for name, fit in columns.items() if _caution(fit)}
     entries = [plain(name + _caution(fit)) for name, fit in columns.items()]
     if len(columns) > 1 or any(map(_caution, columns.values())):
         across = max(1, 70 // (max(map(len, entries)) + 8))

@@ -64,6 +64,7 @@ def spec_curve(
     curve.set_ylabel(plain(f"{words}\n{quantity} and {100 * level:g}% interval"))
     if exponentiate:
         use_ratio_axis(curve, "y")
+    _draw_unbounded(curve, table, kinds)
     left_out = {
         "lack the term": len(given) - len(columns),
         "failed": len(fits.errors) if isinstance(fits, SeveralFits) else 0,
@@ -158,6 +159,18 @@ def _draw_curve(
     axis.set_xlim(0.5 - 0.005 * len(table), 0.5 + 1.005 * len(table))
     axis.xaxis.get_major_locator().set_params(integer=True)
     axis.tick_params(axis="x", length=0)
+
+
+def _draw_unbounded(axis: Any, table: pd.DataFrame, kinds: list[tuple[str, str, np.ndarray]]) -> None:
+    """Infinite intervals, as weak instruments give, run to the edge that the finite ones have set."""
+    ends, limits = table[["conf_low", "conf_high"]].to_numpy(dtype=float), axis.get_ylim()
+    places, is_open = np.arange(1, len(table) + 1), np.isinf(ends).any(axis=1)
+    for _, colour, chosen in kinds:
+        if (own := chosen & is_open).any():
+            axis.vlines(
+                places[own], *ends[own].clip(*limits).T, colour, lw=min(2, _width(len(table))), alpha=0.45
+            )
+    axis.set_ylim(limits)
 
 
 def _draw_grid(axis: Any, grid: pd.DataFrame, kinds: list[tuple[str, str, np.ndarray]]) -> None:

@@ -98,6 +98,13 @@ def test_each_equals_its_single_fit(frame, estimator, formula, options):
         assert fit.verification.ok == options["verify"]
 
 
+def test_fsplit_fits_all_the_rows_first(frame):
+    fits = pp.feols("y ~ x | id", frame, fsplit="year > 2004", subset="id > 3", **ALONE)
+    whole, *parts = fits.values()
+    assert whole.coef.equals(pp.feols("y ~ x | id", frame, subset="id > 3", **ALONE).coef)
+    assert len(parts) == 2 and next(iter(fits)) == "y ~ x | id"
+
+
 def test_cohorts_are_averaged_in_each_fit(frame):
     panel = as_panel(frame.assign(first=np.array([2004, 2006, 3000])[frame.id % 3]))
     for fit_formula, fit in pp.feols("c(y, y2) ~ sunab(first, year) | id + year", panel, **ALONE).items():
@@ -181,9 +188,17 @@ def test_the_curve_marks_each_fits_choices_under_its_estimate(grid):
     assert marked == [at for at, fit in enumerate(ordered, 1) if "size" in fit.coef]
 
 
+def test_the_curve_draws_unbounded_intervals(frame):
+    noise = np.random.default_rng(0).normal(size=len(frame))
+    fits = pp.feols("y ~ 1 | id | endog ~ sw(inst, noise)", frame.assign(noise=noise), **ALONE)
+    curve = pp.spec_curve(fits, "endog").axes[0]
+    spans = [tuple(ends[:, 1]) for lines in curve.collections for ends in lines.get_segments() if len(ends)]
+    assert curve.get_ylim() in spans
+
+
 def test_wide_tables_wrap_and_point_to_the_curve(grid):
     text = str(pp.table(grid))
     assert max(map(len, text.splitlines())) <= 160 and "spec_curve" in text
     assert all(f"{fit.coef['x']:.3f}" in text for fit in grid.values())
     with pytest.warns(PanelproofWarning, match="spec_curve"):
-        pp.coefplot(grid, keep="x")
+        assert not pp.coefplot(grid, keep="x").legends

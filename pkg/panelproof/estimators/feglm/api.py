@@ -40,6 +40,7 @@ def feglm(
     df: str | float | None = None,
     lag: int | None = None,
     split: str | None = None,
+    fsplit: str | None = None,
     client: Any = None,
     engine: str = "r",
     verify: bool = True,
@@ -84,7 +85,7 @@ def feglm(
         _check_model(glm, model)
         return Plan(model, GlmMethod(glm), request)
 
-    return prepare_fits(Arguments(formula, data, subset, split, client, engine, verify), plan)
+    return prepare_fits(Arguments(formula, data, subset, split, fsplit, client, engine, verify), plan)
 
 
 def _choose_glm(family: str, link: str | None, bias_correction: bool, spec: Spec) -> GlmRequest:

@@ -34,6 +34,7 @@ def feols(
     df: str | float | None = None,
     lag: int | None = None,
     split: str | None = None,
+    fsplit: str | None = None,
     client: Any = None,
     engine: str = "r",
     verify: bool = True,
@@ -58,6 +59,7 @@ def feols(
         lag: The longest lag of "DK" and "NW". By default the fourth root of the number of periods.
         split: A column, for a fit to each of its levels. With this, or with c(y1, y2), sw, csw, sw0, csw0 or mvsw
             in the formula, the result is a mapping of names to fits.
+        fsplit: As `split`, with a fit to all the rows first.
         client: A Dask client, over which several fits are spread.
         engine: "r" or "python": which gives the answer.
         verify: Whether the other engine checks it.
@@ -73,7 +75,7 @@ def feols(
             return Plan(design.model, Method("feols"), request, partial(sunab.average_cohorts, design))
         return Plan(bind(spec, data, **options), Method("feols"), request)
 
-    return prepare_fits(Arguments(formula, data, subset, split, client, engine, verify), plan)
+    return prepare_fits(Arguments(formula, data, subset, split, fsplit, client, engine, verify), plan)
 
 
 @in_two_steps
@@ -91,6 +93,7 @@ def fepois(
     df: str | float | None = None,
     lag: int | None = None,
     split: str | None = None,
+    fsplit: str | None = None,
     client: Any = None,
     engine: str = "r",
     verify: bool = True,
@@ -120,7 +123,7 @@ def fepois(
         )
         return Plan(model, Method("fepois"), request)
 
-    return prepare_fits(Arguments(formula, data, subset, split, client, engine, verify), plan)
+    return prepare_fits(Arguments(formula, data, subset, split, fsplit, client, engine, verify), plan)
 
 
 @in_two_steps

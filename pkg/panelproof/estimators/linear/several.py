@@ -49,6 +49,7 @@ class Arguments(NamedTuple):
     data: Any
     subset: Any
     split: str | None
+    fsplit: str | None
     client: Any
     engine: str
     verify: bool
@@ -59,11 +60,17 @@ def prepare_fits(call: Arguments, plan: Callable[..., Plan]) -> Prepared[Any]:
     call = call._replace(engine=check_engine(call.engine, call.verify))
     if call.client is not None and not callable(getattr(call.client, "submit", None)):
         raise OptionError("client= takes a dask.distributed.Client.")
+    if call.fsplit is not None:
+        if call.split is not None:
+            raise OptionError("Give split= or fsplit=, not both. fsplit= also fits all the rows.")
+        call = call._replace(split=call.fsplit)
     if call.split is None and not is_several(call.formula):
         model, method, request, finish = plan(call.formula, subset=call.subset)
         return partial(finish, partial(fit_model, model, method, request, call.engine, call.verify))
     formulas = expand_formula(call.formula)
-    samples = {"": call.subset} if call.split is None else _split(call, len(formulas))
+    samples = {"": call.subset} if call.split is None or call.fsplit is not None else {}
+    if call.split is not None:
+        samples |= _split(call, len(formulas))
     coded: dict[str, Coded] = {}
     columns: dict[str, list[RawColumn]] = {sample: [] for sample in samples}
     errors: dict[str, str] = {}
