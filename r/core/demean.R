@@ -3,41 +3,107 @@
 demeaning_tolerance <- 3e-12
 most_sweeps <- 10000
 
+# What fixest is asked for, and the error, relative to any combination of the columns, past which its result is
+# finished here. Each digit costs a sweep or two, which only many rows feel.
+demeaning_precision <- function(n) {
+  if (n > 20000) list(asked = 3e-9, accepted = 1e-9) else list(asked = demeaning_tolerance, accepted = 1e-11)
+}
+
 remove_effects <- function(problem, columns, effects = problem$effects) {
   if (!length(effects) || !ncol(columns)) {
     return(columns)
   }
-  if (spans_constant(effects)) columns <- columns - rep(colMeans(columns), each = nrow(columns))
-  scales <- rep(unit_scale(colSums(columns^2), nrow(columns)), each = nrow(columns))
-  columns <- columns / scales
-  weights <- or_else(problem$weights, rep(1, nrow(columns)))
+  problem$effects <- effects
+  net <- partial_out(problem, columns, always_finish = TRUE)
+  net$columns * rep(net$scales, each = nrow(columns))
+}
+
+# The columns side by side, each divided by its scale so that it suits fixest's absolute thresholds. Also each one's
+# sum of squares, as it came and, if `centred`, about its mean. A column that is near enough is left as it is.
+standardise <- function(..., centred) {
+  columns <- cbind(..., deparse.level = 0)
+  n <- nrow(columns)
+  whole <- diag(crossprod(columns), names = FALSE)
+  if (!all(is.finite(whole))) {
+    refuse("DataError", "A column holds numbers beyond 1e150, whose squares overflow. Rescale it.")
+  }
+  means <- if (centred) .colMeans(columns, n, ncol(columns)) else numeric(ncol(columns))
+  squares <- whole - n * means^2
+  scales <- rep(1, ncol(columns))
+  for (j in which(squares < whole / 2 | squares < n / 2 | squares > 64 * n)) {
+    column <- columns[, j] - means[j]
+    squares[j] <- crossprod(column)
+    scales[j] <- unit_scale(squares[j], n)
+    columns[, j] <- column / scales[j]
+  }
+  list(columns = columns, scales = scales, squares = squares, whole = whole)
+}
+
+# A power of two, so that scaling by it rounds nothing.
+unit_scale <- function(squares, n) {
+  ifelse(squares > 0, 2^round(log2(squares / n) / 2), 1)
+}
+
+# As standardise(), with the columns net of the fixed effects, and their weighted products in `gram`.
+partial_out <- function(problem, ..., always_finish = FALSE) {
+  weights <- problem$weights
+  net <- standardise(..., centred = spans_constant(problem$effects))
+  gram_of <- function(columns) unname(crossprod(times_weights(columns, if (length(weights)) sqrt(weights))))
+  if (!length(problem$effects)) {
+    return(c(net, list(gram = gram_of(net$columns))))
+  }
+  effects <- orthogonal_effects(problem$effects, weights)
+  within <- demean_by_fixest(net$columns, effects, weights, problem$threads)
+  goal <- 0
+  if (!always_finish) {
+    net$gram <- gram_of(within)
+    goal <- demeaning_precision(nrow(within))$accepted^2 * diag(net$gram) * least_eigenvalue(net$gram)
+  }
+  # fixest can give up near the sixth digit whatever its tolerance, and under extreme weights it can diverge.
+  if (always_finish || !is_demeaned(within, effects, weights, goal)) {
+    squares <- colSums(times_weights(net$columns^2, weights))
+    diverged <- !(colSums(times_weights(within^2, weights)) <= squares * (1 + 1e-9)) %in% TRUE
+    within[, diverged] <- net$columns[, diverged]
+    within <- finish_demeaning(within, effects, weights, 1e-25 * squares)
+    if (!always_finish) net$gram <- gram_of(within)
+  }
+  net$columns <- within
+  net
+}
+
+demean_by_fixest <- function(columns, effects, weights, threads) {
   arguments <- list(
     quote(columns), quote(list2DF(effects)),
-    weights = quote(weights), tol = demeaning_tolerance, iter = most_sweeps, nthreads = problem$threads, notes = FALSE
+    tol = demeaning_precision(nrow(columns))$asked, iter = most_sweeps, nthreads = threads, notes = FALSE
   )
+  if (length(weights)) arguments$weights <- quote(weights)
   if (any(is_slope(effects))) {
-    effects <- orthogonal_effects(effects, weights)
     dimensions <- as_fixest_dimensions(effects)
     arguments[[2]] <- quote(dimensions$f)
     arguments <- c(arguments, slope.vars = quote(dimensions$slope.vars), slope.flag = quote(dimensions$slope.flag))
   }
-  within <- call_fixest("demean", arguments)
-  # fixest gives up near the sixth digit whatever its tolerance, and under extreme weights it can diverge.
-  squares <- colSums(weights * columns^2)
-  diverged <- !(colSums(weights * within^2) <= squares * (1 + 1e-9)) %in% TRUE
-  within[, diverged] <- columns[, diverged]
-  finish_demeaning(within, effects, weights, 1e-25 * squares) * scales
+  call_fixest("demean", arguments)
+}
+
+# Whether each column's group means have a sum of squares below its `goal`. It is tried against arbitrary levels of
+# each effect, which costs a fraction of summing it by group.
+is_demeaned <- function(within, effects, weights, goal) {
+  all(vapply(effects, function(effect) {
+    masses <- rough_masses(effect, weights)
+    arbitrary <- sin(seq_along(masses)^2) * sqrt(2 / masses)
+    isTRUE(all(crossprod(within, times_slope(times_weights(arbitrary[effect], weights), effect))^2 < goal))
+  }, TRUE))
 }
 
 # Conjugate gradients on all columns at once, until the group means' sum of squares is below `goal`.
 finish_demeaning <- function(columns, effects, weights, goal) {
   masses <- lapply(effects, effect_masses, weights)
-  by_column <- function(values) rep(values, each = nrow(columns))
+  by_column <- function(values) rep.int(values, rep.int(nrow(columns), ncol(columns)))
   direction <- 0
   previous <- Inf
   for (iteration in seq_len(10 * most_sweeps)) {
-    weighted <- columns * weights
-    sums <- lapply(effects, function(effect) unname(rowsum(times_slope(weighted, effect), effect)))
+    weighted <- times_weights(columns, weights)
+    sums <- lapply(effects, function(effect) group_sums(times_slope(weighted, effect), effect))
     means <- Map(`/`, sums, masses)
     size <- Reduce(`+`, Map(function(sum, mean) colSums(sum * mean), sums, means))
     active <- size > goal
@@ -48,22 +114,20 @@ finish_demeaning <- function(columns, effects, weights, goal) {
       times_slope(found[effect, , drop = FALSE], effect)
     }, means, effects))
     direction <- gradient + direction * by_column(ifelse(active, size / previous, 0))
-    columns <- columns - direction * by_column(ifelse(active, size / colSums(weights * direction^2), 0))
+    columns <- columns - direction * by_column(ifelse(active, size / colSums(times_weights(direction^2, weights)), 0))
     previous <- size
   }
   refuse("EstimationError", "The fixed effects did not converge: they are barely connected. Drop one of them.")
 }
 
-# Whether the fixed effects are gone from a fit's columns and residuals. Their sum is tried against an
-# arbitrary set of effects, which costs a tenth of summing it by group.
-is_demeaned <- function(state) {
-  if (length(state$effects) == 1) {
-    return(TRUE)
+# A leverage of one, and a tie between bootstrap draws, are told to nine digits, which is all that a large fit promises.
+fully_demeaned <- function(state) {
+  if (length(state$effects)) {
+    columns <- cbind(state$within, state$residuals)
+    goal <- 1e-25 * colSums(times_weights(columns^2, state$weights))
+    columns <- finish_demeaning(columns, orthogonal_effects(state$effects, state$weights), state$weights, goal)
+    state$within <- columns[, -ncol(columns), drop = FALSE]
+    state$residuals <- columns[, ncol(columns)]
   }
-  mixture <- state$within %*% sqrt(seq_len(ncol(state$within))) + state$fit$residuals
-  if (length(state$weights)) mixture <- mixture * state$weights / state$mean_weight
-  all(vapply(state$effects, function(effect) {
-    arbitrary <- sin(seq_len(max(effect))^2)
-    crossprod(mixture, arbitrary[effect])^2 * length(arbitrary) < 1e-21 * length(effect)^2
-  }, TRUE))
+  state
 }

@@ -53,7 +53,7 @@ evaluate <- function(model, expression, presence_only = FALSE) {
   if (kind == "column") {
     values <- model$columns[[detail + 1]]
     if (is.integer(values) && min(values, 0L) < 0L) values[values < 0L] <- NA
-    return(if (presence_only) ifelse(is.na(values), NA, 0) else values)
+    return(if (presence_only) replace(numeric(length(values)), is.na(values), NA) else values)
   }
   inputs <- lapply(expression[-(1:2)], evaluate, model = model, presence_only = presence_only)
   if (kind == "apply") {

@@ -7,8 +7,8 @@ effective_number <- function(outcome_weights, clusters) {
 }
 
 cluster_leverages <- function(basis, clusters) {
-  leverages <- rowSums(basis^2)
-  if (max(clusters) < length(clusters)) as.vector(rowsum(leverages, clusters)) else replace(leverages, clusters, leverages)
+  leverages <- drop(basis^2 %*% rep(1, ncol(basis)))
+  if (max(clusters) < length(clusters)) rough_group_sums(leverages, clusters) else leverages[order(clusters)]
 }
 
 # The coefficients that have no estimate once some one cluster is left out. `basis` is orthonormal, on rows scaled by
@@ -21,6 +21,9 @@ identified_by_one <- function(basis, transform, clusters, state = list(),
   }
   whole <- 1 - 1e-9
   crossing <- Filter(function(effect) !is_nested(effect, outer = clusters), state$effects)
+  if (max(leverages) < least_needed(crossing, clusters, state$weights)) {
+    return(integer())
+  }
   # Effects that cut across clusters spread part of such a direction over the others. Half is a margin.
   needed <- rep(if (length(crossing)) 0.5 else whole, length(leverages))
   # One cluster can hold nearly all of a slope's variation, whatever its share of the rows.
@@ -42,9 +45,17 @@ identified_by_one <- function(basis, transform, clusters, state = list(),
   which(lost > 1e-8)
 }
 
+# A bound on what is needed above, which settles most panels: no cluster has more of a level than its own whole weight.
+least_needed <- function(crossing, clusters, weights) {
+  heaviest <- if (length(crossing)) max(rough_masses(clusters, weights))
+  0.5 * prod(vapply(crossing, function(effect) {
+    if (is.null(slope_of(effect))) max(1 - heaviest / min(rough_masses(effect, weights)), 0) else 0.5
+  }, 1))
+}
+
 # Each cluster's largest share of the weight of a level that it does not have to itself.
 largest_shares <- function(effect, clusters, weights) {
-  mass <- function(groups) if (is.null(weights)) tabulate(groups) else as.vector(rowsum(weights, groups))
+  mass <- function(groups) if (is.null(weights)) tabulate(groups) else group_sums(weights, groups)
   cells <- combine_codes(list(clusters, effect))
   rows <- integer(max(cells))
   rows[cells] <- seq_along(cells)

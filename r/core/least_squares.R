@@ -2,129 +2,106 @@
 #
 # A `problem` holds the fixed effects, the weights and the number of threads.
 
-fit_fixest <- function(problem, outcome, design) {
-  arguments <- list(
-    y = quote(outcome), vcov = "iid", fixef.rm = "none", fixef.tol = demeaning_tolerance, fixef.iter = most_sweeps,
-    collin.tol = 1e-12, nthreads = problem$threads, notes = FALSE, warn = TRUE
-  )
-  if (length(design)) arguments$X <- quote(design)
-  if (length(problem$effects)) arguments <- c(arguments, fixef_df = quote(list2DF(problem$effects)), demeaned = TRUE)
-  if (length(problem$weights)) arguments$weights <- quote(problem$weights)
+# A fitter gets rows that are already net of the fixed effects and scaled by the root of their weight.
+fit_fixest <- function(outcome, design, threads) {
+  arguments <- list(quote(outcome), quote(design), vcov = "iid", collin.tol = 1e-12, nthreads = threads, notes = FALSE)
   call_fixest("feols.fit", arguments)
 }
 
-fit_lm <- function(problem, outcome, design) {
-  weights <- problem$weights
-  lm(outcome ~ 0 + design, weights = weights)
+fit_lm <- function(outcome, design, threads) {
+  lm(outcome ~ 0 + design)
+}
+
+times_weights <- function(values, weights) {
+  if (length(weights)) values * weights else values
 }
 
 weighted_squares <- function(values, weights) {
-  if (length(weights)) sum(weights * values^2) else drop(crossprod(values))
+  drop(crossprod(values, times_weights(values, weights)))
 }
 
 weighted_centre <- function(values, weights) {
   if (length(weights)) sum(weights * values) / sum(weights) else sum(values) / length(values)
 }
 
-# A power of two, so that scaling by it rounds nothing.
-unit_scale <- function(squares, n) {
-  ifelse(squares > 0, 2^round(log2(squares / n) / 2), 1)
-}
-
-# Most designs need only rescaling, and are fitted once. Any other goes the careful way.
-least_squares <- function(problem, outcome, design) {
-  n <- nrow(design)
-  # feols.fit takes no slopes, so fixest::demean removes them first.
-  is_plain <- length(problem$effects) && !any(is_slope(problem$effects))
-  if (!is_plain || !ncol(design) || n <= ncol(design) + sum(vapply(problem$effects, max, 1L))) {
-    return(careful_least_squares(problem, outcome, design))
-  }
-  squares <- diag(crossprod(design))
-  centred_squares <- squares - n * colMeans(design)^2
-  if (!isTRUE(all(centred_squares > 1e-6 * squares))) {
-    return(careful_least_squares(problem, outcome, design))
-  }
-  scales <- unit_scale(centred_squares, n)
-  scales[abs(log2(scales)) < 3] <- 1
-  scaled <- design
-  for (j in which(scales != 1)) scaled[, j] <- design[, j] / scales[j]
-  state <- tryCatch(
-    fit_on_basis(problem, outcome, scaled, diag(1 / scales, ncol(design)), absorbs = TRUE),
-    error = function(condition) NULL,
-    warning = function(condition) NULL
-  )
-  if (is.null(state) || !well_conditioned(state$information, sqrt(centred_squares) / scales) || !is_demeaned(state)) {
-    return(careful_least_squares(problem, outcome, design))
-  }
-  spread <- diag(state$information) * scales^2 * state$mean_weight
-  c(state, list(columns = colnames(design), kept = seq_along(scales), spread = spread))
-}
-
-well_conditioned <- function(information, norms) {
-  min(eigen(information / tcrossprod(norms), symmetric = TRUE, only.values = TRUE)$values) > 1e-6
-}
-
-# Decides the rank by QR, and fits on an orthonormal basis.
-careful_least_squares <- function(problem, outcome, design, fitter = fit_fixest) {
+least_squares <- function(problem, outcome, design, fitter = fit_fixest) {
   problem$intercept <- "(Intercept)" %in% colnames(design)
-  found <- find_basis(problem, design)
-  state <- fit_on_basis(problem, outcome, found$basis, found$transform, fitter)
+  net <- partial_out(problem, design, outcome)
+  found <- find_basis(problem, design, net)
+  state <- fit_on_basis(problem, outcome, found$basis, found$transform, fitter, net_column(net, ncol(design) + 1))
   c(state, list(columns = colnames(design)), found[c("kept", "spread")])
 }
 
-# Columns of mean square one that span the design, net of the fixed effects.
-find_basis <- function(problem, design) {
+net_column <- function(net, j) net$columns[, j] * net$scales[j]
+
+# Columns of mean square one that span the design, net of the fixed effects. The design is the columns `at` of `net`.
+find_basis <- function(problem, design, net = partial_out(problem, design), at = seq_len(ncol(design))) {
   weights <- problem$weights
-  centred <- problem$intercept || spans_constant(problem$effects)
-  negligible <- negligible_norms(design, weights, centred)
-  if (!all(is.finite(negligible))) {
-    refuse("DataError", "A column holds numbers beyond 1e150, whose squares overflow. Rescale it.")
+  if (!length(at)) {
+    return(list(basis = design, transform = matrix(0, 0, 0), kept = integer(), spread = numeric()))
   }
-  within <- remove_effects(problem, design)
-  found <- independent_columns(within, negligible, weights)
-  within <- within[, found$kept, drop = FALSE]
-  transform <- found$transform * sqrt(sum(or_else(weights, nrow(design))))
-  about_mean <- problem$intercept && !length(problem$effects)
-  spread <- vapply(seq_along(found$kept), function(j) {
-    weighted_squares(within[, j] - if (about_mean) weighted_centre(within[, j], weights) else 0, weights)
-  }, 1)
-  list(basis = within %*% transform, transform = transform, kept = found$kept, spread = spread)
+  found <- clearly_independent(net, at, weights)
+  if (is.null(found)) {
+    negligible <- negligible_norms(design, weights, problem$intercept || spans_constant(problem$effects))
+    found <- independent_columns(net$columns[, at, drop = FALSE], negligible / net$scales[at], weights)
+  }
+  at <- at[found$kept]
+  transform <- found$transform * sqrt(sum(or_else(weights, nrow(net$columns))))
+  # Rows of zeros leave the other columns out, with no copy of these.
+  selecting <- matrix(0, ncol(net$columns), length(at))
+  selecting[at, ] <- transform
+  spread <- diag(net$gram)[at]
+  if (problem$intercept && !length(problem$effects)) {
+    spread <- vapply(at, function(j) {
+      weighted_squares(net$columns[, j] - weighted_centre(net$columns[, j], weights), weights)
+    }, 1)
+  }
+  list(
+    basis = net$columns %*% selecting, transform = transform / net$scales[at], kept = found$kept,
+    spread = spread * net$scales[at]^2
+  )
 }
 
-# `fitter` gets an outcome of mean square near one and weights of mean one; the state is on the user's
-# scale. With `absorbs` it also gets the fixed effects, and otherwise `basis` must be net of them.
-fit_on_basis <- function(problem, outcome, basis, transform, fitter = fit_fixest, absorbs = FALSE) {
+# As independent_columns(), from the products alone, or NULL where it takes QR to tell.
+clearly_independent <- function(net, at, weights) {
+  gram <- net$gram[at, at, drop = FALSE]
+  if (least_eigenvalue(gram) < 1e-4) {
+    return(NULL)
+  }
+  triangle <- chol(gram)
+  # No weights make negligible_norms() larger than this.
+  negligible <- sqrt(max(or_else(weights, 1)) * pmax(1e-14 * net$squares, 1e-24 * net$whole)) / net$scales
+  if (all(diag(triangle) > negligible[at])) {
+    list(kept = seq_along(at), transform = backsolve(triangle, diag(length(at))))
+  }
+}
+
+# `basis` is net of the fixed effects, as `net` is of the outcome. `fitter` gets an outcome of mean square near one,
+# and the state is on the user's scale.
+fit_on_basis <- function(problem, outcome, basis, transform, fitter = fit_fixest,
+                         net = drop(remove_effects(problem, cbind(outcome, deparse.level = 0)))) {
   weights <- problem$weights
-  has_effects <- length(problem$effects) > 0
-  has_constant <- spans_constant(problem$effects)
-  about_mean <- if (has_constant || problem$intercept) outcome - weighted_centre(outcome, weights) else outcome
-  total <- weighted_squares(about_mean, weights)
-  if (has_constant) outcome <- about_mean
-  if (has_effects && !absorbs) outcome <- drop(remove_effects(problem, cbind(outcome, deparse.level = 0)))
+  is_centred <- spans_constant(problem$effects) || problem$intercept
+  total <- weighted_squares(if (is_centred) outcome - weighted_centre(outcome, weights) else outcome, weights)
   scale <- unit_scale(total, sum(or_else(weights, length(outcome))))
   mean_weight <- if (length(weights)) mean(weights) else 1
-  scaled <- list(
-    effects = if (absorbs) problem$effects, weights = if (length(weights)) weights / mean_weight,
-    threads = problem$threads
-  )
+  roots <- if (length(weights)) sqrt(weights / mean_weight)
   k <- ncol(basis)
-  if (k && !absorbs) colnames(basis) <- sprintf("b%d", seq_len(k))
-  fit <- if (k) fitter(scaled, outcome / scale, basis)
+  fit <- if (k) fitter(times_weights(net / scale, roots), times_weights(basis, roots), problem$threads)
   coef <- or_else(unname(fit$coefficients), numeric())
   if (length(coef) != k || anyNA(coef)) stop("a column that is not collinear was dropped")
-  within <- or_else(fit$design_within, if (absorbs) fit$X_demeaned else basis)
-  information <- unname(or_else(fit$hessian, crossprod(within * sqrt(or_else(scaled$weights, 1)))))
-  residuals <- or_else(unname(fit$residuals) * scale, outcome)
-  net_outcome <- if (absorbs) fit$y_demeaned * scale else if (has_effects) outcome else about_mean
+  information <- unname(or_else(fit$hessian, crossprod(times_weights(basis, roots))))
+  residuals <- if (k) unname(fit$residuals) * (scale / or_else(roots, 1)) else net
   # The worker keeps this state, and no covariance needs these.
-  if (absorbs) fit[c("sumFE", "fitted.values", "y_demeaned", "call_env")] <- NULL
+  if (inherits(fit, "fixest")) fit[c("fitted.values", "call_env")] <- NULL
   list(
-    fit = fit, within = within, transform = transform, outcome_scale = scale, mean_weight = mean_weight,
+    fit = fit, within = basis, transform = transform, outcome_scale = scale, mean_weight = mean_weight,
     information = information, bread = if (k) chol2inv(chol(information)) / mean_weight else information,
     coef = drop(transform %*% coef) * scale, residuals = residuals,
     effects = problem$effects, weights = weights, threads = problem$threads,
     sums = list(
-      residual = weighted_squares(residuals, weights), total = total, within = weighted_squares(net_outcome, weights)
+      residual = weighted_squares(residuals, weights), total = total,
+      within = if (length(problem$effects)) weighted_squares(net, weights) else total
     )
   )
 }
@@ -132,4 +109,10 @@ fit_on_basis <- function(problem, outcome, basis, transform, fitter = fit_fixest
 # fixest inspects its own call, so it gets the function and the data by name.
 call_fixest <- function(name, arguments, caller = parent.frame()) {
   eval(as.call(c(call("::", quote(fixest), as.name(name)), arguments)), caller)
+}
+
+# A matrix as a list, for those of fixest's functions that take only a formula.
+named_columns <- function(columns, prefix) {
+  at <- seq_len(ncol(columns))
+  setNames(lapply(at, function(j) columns[, j]), sprintf("%s%d", prefix, at))
 }

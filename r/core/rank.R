@@ -27,3 +27,9 @@ independent_columns <- function(design, negligible, weights = NULL) {
   }
   list(kept = kept, transform = backsolve(triangle, diag(length(kept))))
 }
+
+# Of the correlations. It is zero where a column is, or is not finite.
+least_eigenvalue <- function(gram) {
+  correlations <- gram / tcrossprod(sqrt(diag(gram)))
+  if (all(is.finite(correlations))) min(eigen(correlations, symmetric = TRUE, only.values = TRUE)$values) else 0
+}

@@ -1,8 +1,9 @@
 # The rows that a model is fitted on, settled before any factor is coded or cluster counted.
 
-# A list of the model, its variables' values, the usable rows, and the count dropped for each reason.
+# A list of the model, its variables' values, the usable rows, the count dropped for each reason, and the groups
+# that are already known on those rows.
 settle_sample <- function(model) {
-  sample <- list(model = model, values = list(), rows = seq_len(model$n_rows), dropped = integer())
+  sample <- list(model = model, values = list(), rows = seq_len(model$n_rows), dropped = integer(), groups = list())
   if (length(model$subset)) sample$rows <- which(model$subset)
   if (length(model$condition)) {
     sample <- drop_rows(sample, !sample_values(sample, model$condition) %in% 1, "outside the subset")
@@ -43,6 +44,7 @@ drop_rows <- function(sample, unwanted, reason) {
   if (any(unwanted)) {
     sample$dropped[reason] <- sum(unwanted, sample$dropped[reason], na.rm = TRUE)
     sample$rows <- sample$rows[!unwanted]
+    sample$groups <- list()
     refuse_if_empty(sample)
   }
   sample
@@ -57,6 +59,7 @@ drop_singletons <- function(sample) {
     alone <- FALSE
     for (grouping in sample$model$fixed_effects) {
       groups <- sample_groups(sample, grouping)
+      sample$groups[[toString(grouping)]] <- groups
       is_single <- tabulate(groups) == 1L
       if (any(is_single)) alone <- alone | is_single[groups]
     }
@@ -86,21 +89,43 @@ sample_offset <- function(sample) {
 
 # Group numbers from 1, with every group present, in the lexical order of the variables' codes.
 sample_groups <- function(sample, grouping) {
-  combine_codes(lapply(grouping, function(variable) sample_values(sample, variable) + 1L))
+  known <- sample$groups[[toString(grouping)]]
+  or_else(known, combine_codes(lapply(grouping, function(variable) sample_values(sample, variable) + 1L)))
 }
 
 combine_codes <- function(codes) {
-  present <- tabulate(codes[[1]]) > 0L
-  groups <- if (all(present)) codes[[1]] else cumsum(present)[codes[[1]]]
+  groups <- renumber(codes[[1]])
   for (more in codes[-1]) {
     cells <- as.double(groups) * (max(more) + 1) + more
-    groups <- match(cells, sort(unique(cells)))
+    are_few <- isTRUE(max(cells) <= 4 * length(cells))
+    groups <- if (are_few) renumber(as.integer(cells)) else match(cells, sort(unique(cells)))
   }
   groups
 }
 
-# Whether each group of `inner` lies within one group of `outer`.
+renumber <- function(codes) {
+  present <- tabulate(codes) > 0L
+  if (all(present)) codes else cumsum(present)[codes]
+}
+
+# Of a vector or of a matrix's columns. Spelling out rowsum()'s names would take longer than the sums.
+group_sums <- function(values, groups) {
+  sums <- rowsum(values, as.vector(groups))
+  attributes(sums) <- if (is.matrix(values)) list(dim = dim(sums))
+  sums
+}
+
+# Of values that are not negative, and several times as fast. Each sum is too large by about 1e-15 of their total.
+rough_group_sums <- function(values, groups) {
+  running <- cumsum(if (is.unsorted(groups)) values[order(groups)] else values)[cumsum(tabulate(groups))]
+  diff(c(0, running)) + 1e-15 * running[length(running)]
+}
+
+# Whether each group of `inner` lies within one group of `outer`. Both have every group present.
 is_nested <- function(inner, outer) {
+  if (max(inner) < max(outer)) {
+    return(FALSE)
+  }
   owners <- integer(max(inner))
   owners[inner] <- outer
   identical(owners[inner], outer)

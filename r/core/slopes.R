@@ -15,10 +15,13 @@ effect_on_rows <- function(effect, rows) {
 }
 
 # Each level's weighted sum of squares. A slope that nothing is left of gets an infinite one, and so stays at zero.
-effect_masses <- function(effect, weights) {
-  masses <- drop(rowsum(times_slope(times_slope(weights, effect), effect), effect))
+effect_masses <- function(effect, weights, sum_by_group = group_sums) {
+  squares <- if (is.null(slope_of(effect))) weights else times_weights(slope_of(effect)^2, weights)
+  masses <- if (length(squares)) sum_by_group(squares, effect) else tabulate(effect)
   replace(masses, masses == 0, Inf)
 }
+
+rough_masses <- function(effect, weights) effect_masses(effect, weights, rough_group_sums)
 
 # The same span, with each slope orthogonal, group by group, to the earlier effects on its groups. Its attribute "shares"
 # has what was taken out of it, with a column for each effect.
@@ -28,14 +31,17 @@ orthogonal_effects <- function(effects, weights) {
     slope <- slope_of(effect)
     shares <- matrix(0, max(effect), length(effects))
     earlier <- Filter(function(other) same_groups(effects[[other]], effect), seq_len(at - 1))
-    for (other in c(earlier, earlier)) {
-      share <- drop(rowsum(times_slope(weights * slope, effects[[other]]), effect)) /
-        effect_masses(effects[[other]], weights)
-      slope <- slope - times_slope(unname(share)[effect], effects[[other]])
-      shares[, other] <- shares[, other] + share
+    # A second pass removes what rounding left of a large mean.
+    masses <- lapply(effects[earlier], effect_masses, weights)
+    for (k in rep(seq_along(earlier), 2)) {
+      other <- effects[[earlier[k]]]
+      share <- group_sums(times_slope(times_weights(slope, weights), other), effect) / masses[[k]]
+      slope <- slope - times_slope(share[effect], other)
+      shares[, earlier[k]] <- shares[, earlier[k]] + share
     }
-    is_left <- rowsum(weights * slope^2, effect) > 1e-22 * rowsum(weights * slope_of(effect)^2, effect)
-    effects[[at]] <- structure(as.vector(effect), slope = slope * is_left[as.vector(effect)], shares = shares)
+    squares <- group_sums(times_weights(cbind(slope, slope_of(effect))^2, weights), effect)
+    is_left <- squares[, 1] > 1e-22 * squares[, 2]
+    effects[[at]] <- structure(as.vector(effect), slope = slope * is_left[effect], shares = shares)
   }
   effects
 }
@@ -55,17 +61,16 @@ as_fixest_dimensions <- function(effects) {
 
 # Levels and slopes that add up to `total`, by conjugate gradients.
 split_with_slopes <- function(effects, total) {
-  weights <- rep(1, length(total))
-  effects <- orthogonal_effects(unname(effects), weights)
-  masses <- lapply(effects, effect_masses, weights)
+  effects <- orthogonal_effects(unname(effects), NULL)
+  masses <- lapply(effects, effect_masses, NULL)
   levels <- direction <- lapply(masses, function(mass) numeric(length(mass)))
   goal <- 1e-25 * sum(total^2)
   previous <- Inf
   for (iteration in seq_len(10 * most_sweeps)) {
-    sums <- lapply(effects, function(effect) unname(drop(rowsum(times_slope(total, effect), effect))))
+    sums <- lapply(effects, function(effect) group_sums(times_slope(total, effect), effect))
     size <- sum(unlist(sums)^2 / unlist(masses))
     if (size <= goal) break
-    direction <- Map(function(sum, mass, old) unname(sum / mass) + old * size / previous, sums, masses, direction)
+    direction <- Map(function(sum, mass, old) sum / mass + old * size / previous, sums, masses, direction)
     image <- Reduce(`+`, Map(function(found, effect) times_slope(found[effect], effect), direction, effects))
     step <- size / sum(image^2)
     levels <- Map(function(known, more) known + step * more, levels, direction)

@@ -24,7 +24,6 @@ feglm_state <- function(sample, request) {
   model <- sample$model
   sample <- drop_stuck_groups(sample, request$family)
   design <- design_matrix(sample, model$regressors, length(model$fixed_effects) > 0)
-  rows <- sample$rows
   estimable <- NULL
   repeat {
     glm <- c(request, glm_response(sample), list(name = variable_name(model$response)))
@@ -32,16 +31,17 @@ feglm_state <- function(sample, request) {
       effects = sample_effects(sample), weights = glm$weights, threads = usable_threads(model),
       intercept = "(Intercept)" %in% colnames(design)
     )
-    columns <- design[match(sample$rows, rows), , drop = FALSE]
-    found <- find_basis(problem, columns)
+    found <- fit_estimable(problem, design, function(columns) glm_by_fixest(glm, problem, columns))
     if (is.null(estimable)) estimable <- found$kept
     if (length(lost <- setdiff(estimable, found$kept))) refuse_separated(glm, colnames(design)[lost])
-    columns <- columns[, found$kept, drop = FALSE]
-    start <- glm_from_fixest(glm, problem, found$basis)
+    columns <- kept_columns(design, found$kept)
+    start <- glm_start(glm, problem, found$fit)
     glm$size <- start$size
-    maximum <- finish_glm(glm, problem, columns, start$linear, sqrt(found$spread / sum(glm$weights)))
+    maximum <- finish_glm(glm, problem, columns, start$linear, found$scales, start$is_fitted)
     if (!any(maximum$separated)) break
+    rows <- sample$rows
     sample <- drop_stuck_groups(drop_rows(sample, maximum$separated, "separated by the fixed effects"), request$family)
+    design <- design[match(sample$rows, rows), , drop = FALSE]
   }
   glm$size <- maximum$size
   linear <- maximum$linear
@@ -52,8 +52,9 @@ feglm_state <- function(sample, request) {
   state <- if (keeps_observed) maximum$state else at_information(glm, problem, columns, linear)
   counts_successes <- length(model$failures) || all(glm$outcome %in% 0:1)
   if (request$conditional) {
-    state <- conditional_state(glm, problem, columns, found)
-    moved <- linear + drop(found$basis %*% solve(found$transform, state$coef - coef, tol = 0))
+    within <- find_basis(problem, columns)
+    state <- conditional_state(glm, problem, columns, within)
+    moved <- linear + drop(within$basis %*% solve(within$transform, state$coef - coef, tol = 0))
     coef <- state$coef
     sums <- state$sums
     glm$offset <- glm$offset + drop(columns %*% coef)
@@ -89,36 +90,30 @@ drop_stuck_groups <- function(sample, family) {
   }
 }
 
-# fixest's linear predictor and size.
-glm_from_fixest <- function(glm, problem, basis) {
-  shared <- list(offset = quote(glm$offset), vcov = "iid", fixef.rm = "none", nthreads = problem$threads)
-  shared <- c(shared, notes = FALSE, warn = FALSE, fixef.tol = 1e-8)
-  here <- environment()
-  attempt <- function(name, arguments) {
-    tryCatch(suppressWarnings(call_fixest(name, c(arguments, shared), here)), error = function(condition) NULL)
+# NULL if it fails.
+glm_by_fixest <- function(glm, problem, columns) {
+  if (glm$family != "negative_binomial") {
+    return(attempt_feglm(problem, glm$outcome, columns, glm_family(glm$family, glm$link), glm$weights, glm$offset))
   }
-  if (glm$family == "negative_binomial") {
-    colnames(basis) <- sprintf("b%d", seq_len(ncol(basis)))
-    frame <- list2DF(c(list(y = glm$outcome), as.data.frame(basis), problem$effects))
-    formula <- reformulate(c("1", colnames(basis)), "y", intercept = length(problem$effects) > 0)
-    arguments <- list(fml = formula, data = quote(frame))
-    if (length(problem$effects)) arguments$fixef <- names(problem$effects)
-    fit <- attempt("fenegbin", arguments)
-    linear <- if (length(fit)) log(fit$fitted.values)
-  } else {
-    family <- glm_family(glm$family, glm$link)
-    arguments <- list(y = quote(glm$outcome), family = quote(family), weights = quote(glm$weights / mean(glm$weights)))
-    arguments <- c(arguments, glm.tol = 1e-10, glm.iter = 50)
-    if (any(is_slope(problem$effects))) {
-      model <- with_varying_slopes(glm$outcome, basis, problem$effects)
-      fit <- attempt("feglm", c(fml = model$formula, data = quote(model$frame), arguments[-1]))
-    } else {
-      if (ncol(basis)) arguments$X <- quote(basis)
-      if (length(problem$effects)) arguments$fixef_df <- quote(list2DF(problem$effects))
-      fit <- attempt("feglm.fit", arguments)
-    }
-    linear <- fit$linear.predictors
+  regressors <- named_columns(columns, "b")
+  frame <- list2DF(c(list(y = glm$outcome), regressors, problem$effects))
+  arguments <- list(
+    fml = reformulate(c("1", names(regressors)), "y", intercept = length(problem$effects) > 0), data = quote(frame),
+    offset = quote(glm$offset), vcov = "iid", fixef.rm = "none", nthreads = problem$threads, notes = FALSE, warn = FALSE
+  )
+  if (length(problem$effects)) arguments$fixef <- names(problem$effects)
+  fit <- attempt_fixest("fenegbin", arguments)
+  if (length(fit)) {
+    list(
+      convStatus = fit$convStatus, coefficients = head(fit$coefficients, -1), theta = fit$theta,
+      linear.predictors = log(fit$fitted.values)
+    )
   }
+}
+
+# The linear predictor and size to start from.
+glm_start <- function(glm, problem, fit) {
+  linear <- fit$linear.predictors
   centre <- weighted.mean(glm$outcome, glm$weights)
   plain <- make.link(glm$link)$linkfun((glm$outcome + centre) / 2)
   if (glm$link == "inverse") plain <- 1 / centre + glm$offset - min(glm$offset)
@@ -128,34 +123,29 @@ glm_from_fixest <- function(glm, problem, basis) {
     max(abs(linear - plain)) < if (glm$link == "probit") 6 else 15
   )
   if (isTRUE(is_sound)) {
-    list(linear = linear, size = min(or_else(unname(fit$theta), 1), 100 * centre))
+    glm$size <- min(or_else(unname(fit$theta), 1), 100 * centre)
+    # Under the inverse link, no step is short in itself.
+    if (glm$link != "inverse") {
+      slopes <- row_slopes(glm, linear)
+      curvature <- pmax(slopes$observed, 1e-4 * abs(slopes$score))
+      problem$weights <- glm$weights * curvature
+      linear <- linear + step_in_effects(problem, slopes$score / curvature)
+    }
+    list(linear = linear, size = glm$size, is_fitted = TRUE)
   } else {
-    list(linear = plain, size = 1)
+    list(linear = plain, size = 1, is_fitted = FALSE)
   }
-}
-
-# feglm.fit takes no varying slopes, so they need a formula.
-with_varying_slopes <- function(outcome, basis, effects) {
-  colnames(basis) <- sprintf("b%d", seq_len(ncol(basis)))
-  varies <- is_slope(effects)
-  slopes <- setNames(lapply(effects[varies], slope_of), sprintf("slope%d", which(varies)))
-  absorbed <- c(names(effects)[!varies], sprintf("%s[[%s]]", names(effects)[varies], names(slopes)))
-  regressors <- c(if (all(varies) && ncol(basis)) "0" else "1", colnames(basis))
-  list(
-    formula = as.formula(paste("y ~", paste(regressors, collapse = "+"), "|", paste(absorbed, collapse = "+"))),
-    frame = list2DF(c(list(y = outcome), as.data.frame(basis), lapply(effects, as.vector), slopes))
-  )
 }
 
 # fixest stops on the deviance, with weights one step old. Newton steps finish the job, and expose separation: a
 # step that moves only outcomes at the edge of their range, and all outwards, can be taken for ever.
-finish_glm <- function(glm, problem, columns, linear, scales) {
+finish_glm <- function(glm, problem, columns, linear, scales, is_fitted = FALSE) {
   sides <- (glm$family == "binomial" & glm$outcome == 1) - (glm$outcome == 0)
   height <- function(linear) sum(glm$weights * row_loglik(glm, linear))
   was_escaping <- FALSE
   for (iteration in 1:300) {
     resized <- 0
-    if (glm$family == "negative_binomial" && iteration > 1) {
+    if (glm$family == "negative_binomial" && (is_fitted || iteration > 1)) {
       means <- exp(bounded_linear(glm, linear))
       typical <- sum(glm$weights * means^2) / sum(glm$weights * means)
       size <- next_size(glm, means)
@@ -184,7 +174,7 @@ finish_glm <- function(glm, problem, columns, linear, scales) {
       if (max(moves, 0) > 1e-4) refuse_separated(glm, colnames(columns)[moves > 0.2 * max(moves)])
       return(list(separated = outwards))
     }
-    if (iteration > 1 && max(abs(step / unit), resized) < 1e-8) {
+    if ((is_fitted || iteration > 1) && max(abs(step / unit), resized) < 1e-8) {
       return(list(state = state, linear = linear + step, size = glm$size, separated = FALSE))
     }
     # The first step is whole, since the plain start is no point of the model.

@@ -4,7 +4,7 @@
 # so a draw's estimate and its cluster scores are too, and its t* is known under every null at once.
 
 wild_bootstrap <- function(state, request, rules) {
-  problem <- bootstrap_problem(state, request)
+  problem <- bootstrap_problem(fully_demeaned(state), request)
   plain <- function() {
     found <- invert_test(draw_statistics(problem, request), problem$observed, request$alpha, rules)
     c(found, list(implementation = "panelproof's R code", own_draws = FALSE, versions = versions_of("fixest")))

@@ -9,7 +9,7 @@ root_weights <- function(state) {
 
 # Orthonormal columns that span the regressors, net of the fixed effects.
 regressor_basis <- function(state) {
-  (state$within * root_weights(state)) %*% t(chol(state$bread))
+  (state$within %*% t(chol(state$bread))) * root_weights(state)
 }
 
 # Columns whose products with the outcome are the contrasts' estimates.
@@ -43,7 +43,7 @@ full_basis <- function(state, crossing) {
   spectrum <- eigen(crossprod(dummies), symmetric = TRUE)
   spans <- spectrum$values > 1e-10
   transform <- t(t(spectrum$vectors[, spans, drop = FALSE]) / sqrt(spectrum$values[spans]))
-  cbind(regressor_basis(state), dummies %*% transform)
+  cbind(regressor_basis(fully_demeaned(state)), dummies %*% transform)
 }
 
 row_leverages <- function(state) {

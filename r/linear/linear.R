@@ -47,10 +47,8 @@ linear_state <- function(sample, estimator) {
   state <- if (!is.null(model$endogenous)) {
     endogenous <- design_matrix(sample, model$endogenous, absorbed_intercept = TRUE)
     two_stage(problem, outcome, design, endogenous, design_matrix(sample, model$instruments, absorbed_intercept = TRUE))
-  } else if (estimator == "lsdv") {
-    careful_least_squares(problem, outcome, design, fit_lm)
   } else {
-    least_squares(problem, outcome, design)
+    least_squares(problem, outcome, design, if (estimator == "lsdv") fit_lm else fit_fixest)
   }
   if (length(state$coef) && state$sums$within <= 1e-20 * state$sums$total) {
     refuse("EstimationError", "The outcome does not vary within the fixed effects, so there is nothing to explain.")
@@ -118,14 +116,17 @@ split_into_effects <- function(state, total) {
   if (any(is_slope(state$effects))) {
     return(split_with_slopes(state$effects, total))
   }
-  state$weights <- NULL
+  arguments <- list(
+    quote((left - mean(left)) / scale), fixef_df = quote(list2DF(state$effects)), vcov = "iid", fixef.rm = "none",
+    fixef.tol = demeaning_tolerance, fixef.iter = most_sweeps, nthreads = state$threads, notes = FALSE, warn = FALSE
+  )
   levels <- lapply(unname(state$effects), function(effect) numeric(max(effect)))
   for (pass in 1:20) {
     left <- total - Reduce(`+`, Map(`[`, levels, state$effects))
     levels[[1]] <- levels[[1]] + mean(left)
     scale <- max(abs(left - mean(left)))
     if (scale <= 1e-10 * max(abs(total)) || (pass > 1 && scale > previous / 2)) break
-    fit <- suppressWarnings(fit_fixest(state, (left - mean(left)) / scale, NULL))
+    fit <- suppressWarnings(call_fixest("feols.fit", arguments, environment()))
     found <- fixest::fixef(fit, notes = FALSE, fixef.tol = 1e-11)[names(state$effects)]
     levels <- Map(function(known, more) known + scale * unname(more[order(as.integer(names(more)))]), levels, found)
     previous <- scale

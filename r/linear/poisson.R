@@ -9,10 +9,9 @@ poisson_state <- function(sample, estimator) {
   }
   sample <- drop_uninformative(sample)
   design <- design_matrix(sample, model$regressors, length(model$fixed_effects) > 0)
-  rows <- sample$rows
   estimable <- NULL
   repeat {
-    state <- fit_poisson(sample, design[match(sample$rows, rows), , drop = FALSE])
+    state <- fit_poisson(sample, design)
     if (is.null(estimable)) estimable <- state$estimable
     lost <- setdiff(estimable, state$kept)
     if (length(lost)) {
@@ -25,7 +24,9 @@ poisson_state <- function(sample, estimator) {
     if (!any(state$separated)) {
       return(c(state, list(sample = sample)))
     }
+    rows <- sample$rows
     sample <- drop_uninformative(drop_rows(sample, state$separated, "separated by the fixed effects"))
+    design <- design[match(sample$rows, rows), , drop = FALSE]
   }
 }
 
@@ -35,6 +36,7 @@ drop_uninformative <- function(sample) {
     for (grouping in sample$model$fixed_effects) {
       groups <- sample_groups(sample, grouping)
       positive <- tabulate(groups[sample_values(sample, sample$model$response) > 0], max(groups))
+      if (all(positive > 0L)) next
       sample <- drop_rows(sample, (positive == 0L)[groups], "in a fixed effect with only zero outcomes")
     }
     sample <- drop_singletons(sample)
@@ -54,8 +56,21 @@ fit_poisson <- function(sample, design) {
     effects = sample_effects(sample), weights = prior * (outcome + average) / 2, threads = usable_threads(sample$model),
     intercept = "(Intercept)" %in% colnames(design)
   )
-  found <- find_basis(problem, design)
-  linear <- start_from_fixest(problem, outcome, found$basis, prior, offset)
+  # fixest's stopping rule is partly absolute, so the outcome is given a mean near one.
+  unit <- if (average > 0.25 && average < 16) 1 else average
+  found <- fit_estimable(problem, design, function(columns) {
+    attempt_feglm(problem, outcome / unit, columns, "poisson", prior, offset - log(unit))
+  })
+  columns <- kept_columns(design, found$kept)
+  # Under separation it can fail or run off, and the steps that follow then start afresh to name the cause.
+  linear <- found$fit$linear.predictors + log(unit)
+  if (isTRUE(found$fit$convStatus) && isTRUE(min(linear[outcome == 0], Inf) > log(average) - 10)) {
+    means <- exp(linear)
+    problem$weights <- prior * means
+    linear <- linear + step_in_effects(problem, outcome / means - 1)
+  } else {
+    linear <- log((outcome + average) / 2)
+  }
 
   # fixest stops on the deviance, with weights one step old. Newton steps finish the job, and expose
   # separation: a step that lowers only zero outcomes' means, and moves no other row, can be taken for ever.
@@ -63,7 +78,7 @@ fit_poisson <- function(sample, design) {
     means <- exp(pmax(linear, -300))
     working <- (outcome - means) / means
     problem$weights <- prior * means
-    state <- least_squares(problem, linear - offset + working, design[, found$kept, drop = FALSE])
+    state <- least_squares(problem, linear - offset + working, columns)
     step <- working - state$residuals
     falling <- outcome == 0 & step < -0.01
     settled <- max(abs(step[!falling])) < if (any(falling)) 1e-6 else 1e-8
@@ -71,34 +86,17 @@ fit_poisson <- function(sample, design) {
     if (iteration == 100) refuse("EstimationError", "The Poisson fit did not converge. Look for extreme values.")
     linear <- linear + step / max(1, max(step) / 3)
   }
-  loglik <- function(means) sum(prior * (ifelse(outcome > 0, outcome * log(means), 0) - means - lgamma(outcome + 1)))
+  positive <- which(outcome > 0)
+  counts <- outcome[positive]
+  weighted <- prior[positive] * counts
+  constant <- sum(prior[positive] * lgamma(counts + 1))
+  loglik <- function(means) sum(weighted * log(means[positive])) - sum(prior * means) - constant
   state$sums <- list(
     loglik = loglik(means),
-    null_loglik = loglik(exp(offset) * sum(prior * outcome) / sum(prior * exp(offset))),
-    deviance = sum(poisson()$dev.resids(outcome, means, prior))
+    null_loglik = loglik(exp(offset) * (sum(weighted) / sum(prior * exp(offset)))),
+    deviance = 2 * (sum(weighted * log(counts / means[positive])) - sum(prior * (outcome - means)))
   )
   state$kept <- found$kept[state$kept]
   state$columns <- colnames(design)
   c(state, list(means = means, separated = falling, estimable = found$kept))
-}
-
-start_from_fixest <- function(problem, outcome, basis, prior, offset) {
-  # Its stopping rule is partly absolute, so the outcome is given a mean of one.
-  average <- weighted.mean(outcome, prior)
-  arguments <- list(
-    y = quote(outcome / average), family = "poisson", offset = quote(offset - log(average)),
-    weights = quote(prior / mean(prior)), vcov = "iid", fixef.rm = "none", fixef.tol = 1e-8, glm.tol = 1e-8,
-    glm.iter = 100, nthreads = problem$threads, notes = FALSE, warn = FALSE
-  )
-  if (ncol(basis)) arguments$X <- quote(basis)
-  # It takes no slopes, which the steps that follow then bring in.
-  effects <- problem$effects[!is_slope(problem$effects)]
-  if (length(effects)) arguments$fixef_df <- quote(list2DF(effects))
-  fit <- tryCatch(suppressWarnings(call_fixest("feglm.fit", arguments)), error = function(condition) NULL)
-  # Under separation it can fail or run off, and the steps that follow then start afresh to name the cause.
-  if (isTRUE(fit$convStatus) && isTRUE(min(fit$linear.predictors[outcome == 0], 0) > -10)) {
-    fit$linear.predictors + log(average)
-  } else {
-    log((outcome + average) / 2)
-  }
 }

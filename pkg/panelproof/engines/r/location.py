@@ -18,7 +18,12 @@ from panelproof.errors import RUnavailableError
 
 WITHOUT_R = 'To work without R, pass engine="python" (on the command line, --engine python).'
 # With many rows, R otherwise spends much of its time on page faults and garbage collection.
-MEMORY_SETTINGS = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1", "R_GC_MEM_GROW": "3"}
+_ALLOCATOR = {"hugetlb": 1, "mmap_threshold": 32 << 20, "trim_threshold": 256 << 20}
+MEMORY_SETTINGS = {
+    "GLIBC_TUNABLES": ":".join(f"glibc.malloc.{name}={value}" for name, value in _ALLOCATOR.items()),
+    "R_GC_MEM_GROW": "3",
+    "R_VSIZE": "256M",
+}
 _WINDOWS = sys.platform == "win32"
 
 
