@@ -17,7 +17,13 @@ import numpy as np
 from scipy import linalg, sparse
 
 from panelproof.engines.limits import MAX_DUMMIES
-from panelproof.engines.python.kernels import group_sums, subtract_by_group
+from panelproof.engines.python.kernels import (
+    cross_table,
+    dense_gram,
+    group_sums,
+    sparse_cross_tables,
+    subtract_by_group,
+)
 from panelproof.engines.python.sample import Groups
 from panelproof.engines.python.slopes import masses, orthogonalise, same_groups, slope_of, times
 from panelproof.errors import EstimationError, LimitError
@@ -26,23 +32,23 @@ _MOST_SOLVED_DIRECTLY = 1000
 _TOLERANCE = 1e-13
 
 
-def _cross_table(first: Groups, second: Groups, weights: np.ndarray | None, dense: bool) -> Any:
-    weights = times(weights, slope_of(first), slope_of(second))
-    if dense:
-        cells = first.codes * np.int64(second.n) + second.codes
-        return (
-            np.bincount(cells, weights, first.n * second.n)
-            .reshape(first.n, second.n)
-            .astype(float, copy=False)
-        )
-    entries = np.ones(len(first.codes)) if weights is None else weights
-    return sparse.csr_array((entries, (first.codes, second.codes)), shape=(first.n, second.n))
+def _dense_table(rows: Sequence[Groups], columns: Sequence[Groups], weights: np.ndarray | None) -> np.ndarray:
+    """The weighted products of two sets of effects' dummies."""
+    return np.block(
+        [[cross_table(a, b, times(weights, slope_of(a), slope_of(b))) for b in columns] for a in rows]
+    )
+
+
+def _sparse_table(rows: Sequence[Groups], columns: Sequence[Groups], weights: np.ndarray | None) -> Any:
+    tables = [
+        sparse_cross_tables(a, columns, [times(weights, slope_of(a), slope_of(b)) for b in columns])
+        for a in rows
+    ]
+    return tables[0] if len(tables) == 1 else sparse.vstack(tables, format="csr")
 
 
 class Absorber:
-    # Dense or sparse, as their size suits.
-    _links: Any
-    _among: Any
+    _links: Any  # dense or sparse, as its size suits
 
     def __init__(self, effects: Sequence[Groups], weights: np.ndarray | None, exact: bool = False) -> None:
         """`exact` solves directly at any size within the limit, which also gives the `rank`."""
@@ -66,28 +72,34 @@ class Absorber:
                 f"Counting the dummies of three or more fixed effects exactly is limited to {MAX_DUMMIES:,} levels "
                 f'beside the largest effect\'s, and there are {levels:,}. Use ssc="fixest" or ssc="stata".'
             )
-        direct = exact or levels <= _MOST_SOLVED_DIRECTLY
-        dense = direct and effects[swept[0]].n * levels <= 4 * len(effects[0].codes)
-        join: Any = np.block if dense else lambda blocks: sparse.block_array(blocks, format="csr")
-        self._links = join([[_cross_table(a, b, weights, dense) for b in self._others] for a in self._swept])
-        self._among = join([[_cross_table(a, b, weights, dense) for b in self._others] for a in self._others])
-        self._shares = (
-            self._links / self._mass if dense else sparse.diags_array(1 / self._mass[:, 0]) @ self._links
-        )
-        diagonal = self._among.diagonal()
-        self._scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1))[:, None]
+        if exact or levels <= _MOST_SOLVED_DIRECTLY:
+            self._factorise(is_dense=effects[swept[0]].n * levels <= 4 * len(effects[0].codes))
+            return
+        self.rank = None
+        self._links = _sparse_table(self._swept, self._others, weights)
+        self._among = _sparse_table(self._others, self._others, weights)
+        self._shares = sparse.diags_array(1 / self._mass[:, 0]) @ self._links
         self._system: Any = None
         # The product is as large as the sum of each level's links squared.
-        if direct or (np.diff(self._links.indptr).astype(float) ** 2).sum() <= 40 * self._links.nnz:
+        if (np.diff(self._links.indptr).astype(float) ** 2).sum() <= 40 * self._links.nnz:
             self._system = self._among - self._links.T @ self._shares
-        self.rank = None
-        if direct:
-            system = self._system if dense else self._system.toarray()
-            factor, pivots, rank, _ = linalg.lapack.dpstrf(system * self._scale * self._scale.T, tol=1e-11)
-            # LAPACK applies its tolerance only from the second pivot on.
-            rank = rank if factor[0, 0] ** 2 > 1e-11 else 0
-            self._free, self._factor = pivots[:rank] - 1, factor[:rank, :rank]
-            self.rank = len(self._mass) + rank
+
+    def _factorise(self, is_dense: bool) -> None:
+        if is_dense:
+            self._links = _dense_table(self._swept, self._others, self.weights)
+            swept_out = self._links.T @ (self._links / self._mass)
+        else:
+            self._links = _sparse_table(self._swept, self._others, self.weights)
+            swept_out = dense_gram(self._links, self._mass[:, 0])
+        among = _dense_table(self._others, self._others, self.weights)
+        diagonal = among.diagonal()
+        self._scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1))[:, None]
+        system = (among - swept_out) * self._scale * self._scale.T
+        factor, pivots, rank, _ = linalg.lapack.dpstrf(system, tol=1e-11)
+        # LAPACK applies its tolerance only from the second pivot on.
+        rank = rank if factor[0, 0] ** 2 > 1e-11 else 0
+        self._free, self._factor = pivots[:rank] - 1, factor[:rank, :rank]
+        self.rank = len(self._mass) + rank
 
     def remove(self, matrix: np.ndarray) -> list[np.ndarray]:
         """Make a column-major matrix its own residuals, and return each effect's levels x columns."""
@@ -96,7 +108,7 @@ class Absorber:
         if self._others:
             sides = self._sums(matrix, self._others) - self._links.T @ levels
             rest = self._iterate(sides, matrix) if self.rank is None else self._solve(sides)
-            levels = np.vstack([levels - self._shares @ rest, rest])
+            levels = np.vstack([levels - self._links @ rest / self._mass, rest])
         effects = [*self._swept, *self._others]
         solutions = np.split(levels, np.cumsum([effect.n for effect in effects])[:-1])
         for effect, solution in zip(effects, solutions, strict=True):

@@ -11,7 +11,7 @@ import numpy as np
 from panelproof.engines.python.absorb import Absorber
 from panelproof.engines.python.kernels import group_sums
 from panelproof.engines.python.sample import Groups, combine, is_nested
-from panelproof.engines.python.slopes import on_rows, slope_of
+from panelproof.engines.python.slopes import masses, on_rows, slope_of
 
 _NOTHING_LEFT = 1e-9
 _LEAST_LEVERAGE = 1e-4
@@ -43,6 +43,8 @@ def identified_by_one(
     if leverages.max() < _LEAST_LEVERAGE:
         return set()
     crossing = [effect for effect in effects if not is_nested(effect, clusters)]
+    if leverages.max() < _least_needed(crossing, clusters, weights):
+        return set()
     # Effects that cut across clusters spread part of such a direction over the others. Half is a margin.
     needed = np.full(clusters.n, 0.5 if crossing else 1 - _NOTHING_LEFT)
     for effect in crossing:
@@ -57,6 +59,14 @@ def identified_by_one(
             held = 1 - left
         lost += np.square(directions @ axes[:, held >= 1 - _NOTHING_LEFT]).sum(axis=1)
     return set(np.flatnonzero(lost > 1e-8).tolist())
+
+
+def _least_needed(crossing: Sequence[Groups], clusters: Groups, weights: np.ndarray | None) -> float:
+    """A bound that settles most panels: no cluster has more of a level than its own whole weight."""
+    needed, heaviest = 0.5, masses(clusters, weights).max()
+    for effect in crossing:
+        needed *= max(1 - heaviest / masses(effect, weights).min(), 0) if slope_of(effect) is None else 0.5
+    return needed
 
 
 def _unit_rows(matrix: np.ndarray) -> np.ndarray:

@@ -3,8 +3,13 @@
 Matrices of rows are passed transposed (k x n, contiguous), and `weights` is empty where there are none.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from numba import njit
+from scipy import sparse
+
+from panelproof.engines.python.sample import Groups
 
 NO_WEIGHTS = np.empty(0)
 _compiled = njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
@@ -36,6 +41,11 @@ def _centre(columns: np.ndarray, weights: np.ndarray, subtract: bool) -> tuple[n
 def _add_to_groups(columns: np.ndarray, weights: np.ndarray, codes: np.ndarray, sums: np.ndarray) -> None:
     k, n = columns.shape
     weighted = len(weights) > 0
+    if k == 1:
+        # Entering the inner loop would cost more than its one sum.
+        for i in range(n):
+            sums[codes[i], 0] += weights[i] * columns[0, i] if weighted else columns[0, i]
+        return
     for i in range(n):
         group, weight = codes[i], weights[i] if weighted else 1.0
         for j in range(k):
@@ -57,6 +67,59 @@ def _gather(columns: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
     for at in range(len(rows)):
         for j in range(len(columns)):
             out[at, j] = columns[j, rows[at]]
+
+
+@_compiled
+def _cross_table(first: np.ndarray, second: np.ndarray, weights: np.ndarray, table: np.ndarray) -> None:
+    weighted = len(weights) > 0
+    for i in range(len(first)):
+        table[first[i], second[i]] += weights[i] if weighted else 1.0
+
+
+@_compiled
+def _deal(
+    codes: np.ndarray,
+    others: np.ndarray,
+    weights: np.ndarray,
+    free: np.ndarray,
+    levels: np.ndarray,
+    entries: np.ndarray,
+) -> None:
+    """Each row's other level and weight go to the next free place of its group."""
+    weighted = len(weights) > 0
+    for i in range(len(codes)):
+        place = free[codes[i]]
+        free[codes[i]] = place + 1
+        levels[place], entries[place] = others[i], weights[i] if weighted else 1.0
+
+
+@_compiled
+def _merge_repeats(starts: np.ndarray, levels: np.ndarray, entries: np.ndarray, n_levels: int) -> None:
+    places, start, filled = np.full(n_levels, -1), 0, 0
+    for group in range(len(starts) - 1):
+        first, end = filled, starts[group + 1]
+        for at in range(start, end):
+            level = levels[at]
+            if places[level] >= first:
+                entries[places[level]] += entries[at]
+            else:
+                places[level], levels[filled], entries[filled] = filled, level, entries[at]
+                filled += 1
+        start, starts[group + 1] = end, filled
+
+
+@_compiled
+def _half_gram(
+    starts: np.ndarray, levels: np.ndarray, entries: np.ndarray, masses: np.ndarray, half: np.ndarray
+) -> None:
+    for group in range(len(masses)):
+        own, values = levels[starts[group] : starts[group + 1]], entries[starts[group] : starts[group + 1]]
+        for a in range(len(own)):
+            row, share = half[own[a]], values[a] / masses[group]
+            row[own[a]] += share * values[a] / 2
+            for b in range(a):
+                # Unsigned, so that Numba need not allow for an index from the end.
+                row[np.uint32(own[b])] += share * values[b]
 
 
 def _frozen(array: np.ndarray | None) -> np.ndarray:
@@ -92,3 +155,32 @@ def gather_rows(matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
     out = np.empty((len(rows), matrix.shape[1]))
     _gather(_frozen(matrix.T), rows, out)
     return out
+
+
+def cross_table(first: Groups, second: Groups, weights: np.ndarray | None) -> np.ndarray:
+    """The weight of the rows in each pair of levels."""
+    table = np.zeros((first.n, second.n))
+    _cross_table(_frozen(first.codes), _frozen(second.codes), _frozen(weights), table)
+    return table
+
+
+def sparse_cross_tables(
+    first: Groups, others: Sequence[Groups], weights: Sequence[np.ndarray | None]
+) -> sparse.csr_array:
+    """Those of `first` with each of the others, side by side. Unlike SciPy's own conversion, this sorts nothing."""
+    starts = np.r_[0, np.cumsum(first.sizes * len(others))]
+    levels, entries = np.empty(starts[-1], dtype=np.int32), np.empty(starts[-1])
+    free, n_levels = starts[:-1].copy(), 0
+    for other, own in zip(others, weights, strict=True):
+        _deal(_frozen(first.codes), other.codes + np.int32(n_levels), _frozen(own), free, levels, entries)
+        n_levels += other.n
+    _merge_repeats(starts, levels, entries, n_levels)
+    starts = starts.astype(sparse.get_index_dtype(maxval=starts[-1]))
+    return sparse.csr_array((entries[: starts[-1]], levels[: starts[-1]], starts), shape=(first.n, n_levels))
+
+
+def dense_gram(table: sparse.csr_array, masses: np.ndarray) -> np.ndarray:
+    """table' table, with each row's product divided by its mass."""
+    half = np.zeros((table.shape[1], table.shape[1]))
+    _half_gram(table.indptr, table.indices, table.data, masses.astype(float), half)
+    return half + half.T

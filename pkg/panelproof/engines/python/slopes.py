@@ -40,7 +40,7 @@ def masses(effect: Groups, weights: np.ndarray | None) -> np.ndarray:
     """Each level's weighted sum of squares. A slope that nothing is left of gets 1, which keeps it at zero."""
     by = slope_of(effect)
     if by is None:
-        return effect.sizes if weights is None else np.bincount(effect.codes, weights)
+        return effect.sizes if weights is None else _sums(weights, effect, None)
     squares = _sums(by, effect, times(by, weights))
     return np.where(squares > 0, squares, 1)
 

@@ -18,13 +18,13 @@ from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from panelproof import errors
 from panelproof.engines.r import worker
 from panelproof.engines.r.location import WITHOUT_R, Launch, scratch_root
 from panelproof.engines.r.provision import add_suggested, ensure_r
 from panelproof.engines.r.requirements import R_CODE, minimum_versions
+from panelproof.engines.threads import one_blas_thread
 from panelproof.errors import RError, RUnavailableError
 from panelproof.extras import install_line
 
@@ -79,9 +79,7 @@ class _Worker:
         for buffer in buffers:
             worker.write_all(self.process.stdin, buffer.view(np.uint8))
         if task := _meanwhile.get():
-            # Two sets of spinning threads on the same cores would double R's time on large data.
-            is_large = sum(buffer.nbytes for buffer in buffers) > 10**7
-            with threadpool_limits(1) if is_large else contextlib.nullcontext():
+            with one_blas_thread(sum(buffer.size for buffer in buffers)):
                 task()
         # Polars makes a blocked read resume after Ctrl-C, so Python would never get to raise it.
         while os.name == "posix" and not self._readable.select(0.2):
@@ -103,7 +101,7 @@ class _Worker:
             return [self._encode(item, buffers) for item in value]
         if isinstance(value, np.ndarray):
             code = "B" if value.dtype == np.uint8 else {"f": "d", "i": "i", "b": "?"}[value.dtype.kind]
-            if value.dtype == np.int64 and np.abs(value).max(initial=0) >= 2**31:
+            if value.dtype == np.int64 and max(value.max(initial=0), -value.min(initial=0)) >= 2**31:
                 raise OverflowError("R's integers have 32 bits")
             buffers.append(value.astype("i" if code == "?" else code, copy=False).ravel(order="F"))
             return ("array", code, value.size, value.shape)

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import special
 
 from panelproof.engines.python.design import fill_columns, plan_columns
+from panelproof.engines.python.kernels import group_sums
 from panelproof.engines.python.least_squares import Solution, least_squares, refuse_constant
 from panelproof.engines.python.sample import Groups, Sample
 from panelproof.errors import DataError, EstimationError, listing
@@ -47,15 +48,46 @@ def _drop_uninformative(sample: Sample) -> None:
         sample.drop_singletons()
 
 
-def _rough_means(
-    outcome: np.ndarray, prior: np.ndarray, offset: np.ndarray, effects: list[Groups]
-) -> np.ndarray:
-    """Means that match each effect's totals in turn. Newton's method descends only slowly from too high a start."""
-    means = np.exp(offset - offset.max())
-    means *= prior @ outcome / (prior @ means)
-    for codes, _ in effects:
-        means *= (np.bincount(codes, prior * outcome) / np.bincount(codes, prior * means))[codes]
-    return means
+class _Totals:
+    """At the maximum, the means add up to the outcome in each level of each fixed effect."""
+
+    def __init__(self, outcome: np.ndarray, prior: np.ndarray, effects: list[Groups]) -> None:
+        self.outcome, self.prior = outcome, prior
+        self._totals = [(effect, self._sums(outcome, effect)) for effect in effects]
+
+    def _sums(self, values: np.ndarray, effect: Groups) -> np.ndarray:
+        return group_sums(values[:, None], effect.codes, effect.n, self.prior)[:, 0]
+
+    def match(self, means: np.ndarray) -> float:
+        """Scale the means, in place, to each effect's totals in turn. Returns the largest relative change."""
+        largest = 0.0
+        for effect, totals in self._totals:
+            ratios = totals / self._sums(means, effect)
+            means *= ratios.take(effect.codes)
+            largest = max(largest, np.abs(ratios - 1).max())
+        return largest
+
+    def rough_means(self, offset: np.ndarray) -> np.ndarray:
+        """Newton's method descends only slowly from too high a start."""
+        means = np.exp(offset - offset.max())
+        means *= self.prior @ self.outcome / (self.prior @ means)
+        self.match(means)
+        return means
+
+    def improved(self, means: np.ndarray, last: Solution) -> np.ndarray:
+        """Steps on the last fit's curvature, for as long as they shrink fast. Each costs a fraction of a fit."""
+        assert last.weights is not None
+        inverse_roots, previous, means = last.weights**-0.5, np.inf, means.copy()
+        scaled_prior = self.prior * inverse_roots
+        while True:
+            step = last.basis @ (last.basis.T @ ((self.outcome - means) * scaled_prior))
+            step *= inverse_roots
+            size = max(step.max(), -step.min())
+            means *= np.exp(step, out=step)
+            size += self.match(means)
+            if not 1e-9 < size < 0.6 * previous:
+                return means
+            previous = size
 
 
 def _iterate(sample: Sample, keys: list[ColumnKey]) -> tuple[Solution, np.ndarray, np.ndarray, np.ndarray]:
@@ -67,7 +99,8 @@ def _iterate(sample: Sample, keys: list[ColumnKey]) -> tuple[Solution, np.ndarra
     offset = np.zeros(sample.n) if offset is None else offset
     refuse_constant(outcome * np.exp(-offset))
     saturated, mass = prior @ (special.xlogy(outcome, outcome) - outcome), prior @ outcome
-    means = (outcome + _rough_means(outcome, prior, offset, effects[: len(model.fixed_effects)])) / 2
+    totals = _Totals(outcome, prior, effects[: len(model.fixed_effects)])
+    means = (outcome + totals.rough_means(offset)) / 2
     linear, deviance = np.log(means), np.inf
     columns, active = np.empty((sample.n, len(keys) + 1), order="F"), np.arange(len(keys))
     estimable = None
@@ -107,6 +140,13 @@ def _iterate(sample: Sample, keys: list[ColumnKey]) -> tuple[Solution, np.ndarra
             step /= 2
         linear += step
         deviance = float(trial)
+        # Only a full step can end the search, so these can hasten it but not change where it ends.
+        with np.errstate(all="ignore"):
+            better = totals.improved(means, solution)
+            logs = np.log(better)
+            trial = 2 * (saturated - prior @ (outcome * logs - better))
+        if trial <= deviance + 1e-13 * mass and logs.min() > -300:
+            linear, means, deviance = logs, better, float(trial)
     raise EstimationError(
         f"The Poisson fit did not converge in {_MOST_ITERATIONS} steps. Look for extreme values."
     )
