@@ -1,13 +1,12 @@
 """The four methods: where each gets its cells, and which effects are a regression's coefficients instead."""
 
-import contextlib
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from panelproof.engines.python.versions import VERSIONS
+from panelproof.engines.threads import one_blas_thread
 from panelproof.estimators.did.in_python.aggregation import Aggregate, Plan
 from panelproof.estimators.did.in_python.cells import Cells, Clusters, controls_of
 from panelproof.estimators.did.in_python.comparisons import Comparisons
@@ -15,12 +14,10 @@ from panelproof.estimators.did.in_python.regression import Regression, Within
 from panelproof.estimators.did.records import KINDS, DidEstimate, DidRequest, Rollout
 
 _EVENT = KINDS.index("event")
-_MANY_ROWS = 100_000
 
 
 def fit_did(rollout: Rollout, request: DidRequest) -> DidEstimate:
-    # The products are many and thin, so BLAS's threads cost more than they save. Finding them takes milliseconds.
-    with threadpool_limits(1) if rollout.seen.size >= _MANY_ROWS else contextlib.nullcontext():
+    with one_blas_thread(rollout.seen.size):
         return _fit(rollout, request)
 
 
