@@ -83,7 +83,7 @@ class Refit:
         ]
         if left_out and not effects:
             return len(self.fit.keys) + 1
-        solution: Any = SimpleNamespace(basis=np.empty((0, len(self.fit.keys))), effects=effects)
+        solution: Any = SimpleNamespace(basis=np.empty((0, len(self.fit.keys))), effects=effects, sums={})
         if rule == "every level":
             return count_parameters(solution, "levels")
         return count_parameters(
