@@ -29,7 +29,7 @@ docs: $(VENV)/.docs
 	$(BIN)/python docs/build.py
 
 # One at a time, since each wants the machine to itself. Choose some with BENCH="linear bootstrap".
-BENCH ?= linear feglm classic slopes did margins bootstrap transfer glm bayes compare deep reading
+BENCH ?= shapes linear feglm classic did margins bootstrap transfer glm bayes compare deep reading
 # The peers get an environment of their own, since Bambi's dependencies can break `import pymc`.
 bench:
 	$(MAKE) VENV=$(VENV)-bench $(VENV)-bench/.bench

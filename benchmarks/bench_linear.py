@@ -32,9 +32,9 @@ def pyfixest(frame, formula=TWO_WAY, estimator=pf.feols, repeats=3, **options):
     return seconds, np.r_[table["Estimate"], table["Std. Error"]]
 
 
-def fixest(frame, formula=TWO_WAY, repeats=5, tuned=False):
+def fixest(frame, formula=TWO_WAY, repeats=5):
     call = f"coeftable(feols({formula}, d, cluster = ~id, nthreads = {os.cpu_count()}))"
-    return time_in_r(frame, "library(fixest)", call, "result[, 1:2]", repeats, tuned=tuned)
+    return time_in_r(frame, "library(fixest)", call, "result[, 1:2]", repeats)
 
 
 def versus(shape, peer, theirs, own, rtol=1e-6, **target):
@@ -57,17 +57,9 @@ def small():
 def large():
     frame = panel_frame(200_000, 10, missing=0.2).drop(columns="count")
     own, in_r = ours(frame, **ALONE), fixest(frame)
-    versus("fe-large, Python engine", "fixest", in_r, own, at_least=2)
+    versus("fe-large, Python engine", "fixest", in_r, own, at_least=3)
     versus("fe-large, Python engine", "pyfixest", pyfixest(frame), own, at_least=3)
-    unverified = ours(frame, verify=False)
-    versus("fe-large, R engine", "fixest", in_r, unverified, at_most=1.3)
-    versus(
-        "fe-large, R engine",
-        "fixest with the worker's memory settings",
-        fixest(frame, tuned=True),
-        unverified,
-    )
-    versus("fe-large, R engine, verified", "fixest", in_r, ours(frame), at_most=1.7)
+    versus("fe-large, R engine, verified", "fixest", in_r, ours(frame), at_most=1.25)
     for kind in ("CR2", "CR3"):
         first, seconds, _ = ours(frame, vcov=kind, **ALONE)
         row(f"fe-large, {kind}", "our CR1", own[1], seconds, first, at_most=3)

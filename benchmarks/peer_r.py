@@ -25,11 +25,11 @@ cat("\\nRESULT", sprintf("%.17g", c(median(tail(seconds, max(1, {repeats}))), {a
 """
 
 
-def time_in_r(frame, prepare, call, answer, repeats=5, rscript=None, tuned=False):
+def time_in_r(frame, prepare, call, answer, repeats=5, rscript=None):
     """The median seconds of `call` on `d`, and `answer` from its `result`; None if R fails.
 
     A first run is not counted, unless `repeats` is 0.
-    By default it runs in panelproof's own R, with R's usual memory settings or, if `tuned`, the worker's.
+    By default it runs in panelproof's own R, with R's usual memory settings.
     """
     launch = ensure_r()
     with tempfile.TemporaryDirectory() as folder:
@@ -45,7 +45,7 @@ def time_in_r(frame, prepare, call, answer, repeats=5, rscript=None, tuned=False
             repeats=repeats,
         )
         Path(folder, "peer.R").write_text(script)
-        settings = {k: v for k, v in launch.environment.items() if tuned or k not in MEMORY_SETTINGS}
+        settings = {k: v for k, v in launch.environment.items() if k not in MEMORY_SETTINGS}
         command, environment = ([rscript], None) if rscript else ([launch.rscript], settings)
         done = subprocess.run(
             [*command, "peer.R"], cwd=folder, env=environment, capture_output=True, text=True
