@@ -55,4 +55,6 @@ def test_r_script(fits, name, tmp_path):
     script = fits[name].to_r_script(tmp_path).read_text(encoding="utf-8")
     # The comments and the last digits follow the versions and the machine.
     code = "\n".join(line for line in script.splitlines() if line.strip() and not line.startswith("#"))
-    hold(f"{name}.R.txt", re.sub(r"-?\d+\.\d{5,}(e[+-]\d+)?", "NUMBER", code))
+    code = re.sub(r"-?\d+\.\d{5,}(e[+-]\d+)?", "NUMBER", code)
+    # So does the place where a list of numbers wraps.
+    hold(f"{name}.R.txt", re.sub(r"NUMBER,\s+(?=NUMBER)", "NUMBER, ", code))
