@@ -41,11 +41,13 @@ def planted():
 
 
 def rwm5yr():
-    panel = pp.datasets.load("rwm5yr").filter(lambda data: data["year"] >= 1985)
-    panel = panel.filter(lambda data: data.groupby("id")["year"].transform("size") == 4)
     features = ["hospvis", "age", "outwork", "female", "married", "kids", "hhninc", "educ", "self"]
+    # This leaves 1988 with its outcome alone. As published, that year's hospvis is a copy of 1987's.
+    panel = pp.datasets.load("rwm5yr").prepare_waves(
+        "docvis", inputs=[1985, 1986, 1987], at=1988, features=features
+    )
     for aim, metric in (("mean", "rmse"), ("median", "mae")):
-        models = ["persistence", "glm", "gee", "glmm", "boosting", *NETWORKS]
+        models = ["persistence", "glm", "gee", "glmm", "boosting", "gru", "cnn_gru"]
         board = pp.compare(panel, "docvis", features, models, split=pp.UnitSplit(5), history=3, aim=aim)
         title = f"Doctor visits in 1988, {panel.n_units:,} people, 5 folds, aiming at the {aim}"
         show(title, board, metric, ["gee", "glmm", "boosting"])

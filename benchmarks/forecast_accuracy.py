@@ -9,6 +9,7 @@ import json
 import os
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -46,21 +47,26 @@ def show(ratios):
     print(f"\nTest RMSE over that of persistence\n{table.round(3).to_string()}", flush=True)
 
 
-def auto():
-    ratios, covered = {}, []
+def score(models, **options):
+    ratios, covered = {}, {}
     for task, data in tasks():
-        board = race(task, data, "auto")
+        board = race(task, data, models, **options)
         ratios[task["id"]], rows = against_persistence(task, board), board.intervals()
         sizes = data[data["year"] <= task["last_train"]].groupby(task["unit"])[task["target"]].mean()
         quarter = pd.qcut(sizes.rank(method="first"), 4, labels=False)
-        covered.append(rows["covered"].groupby(rows["unit"].map(quarter)).mean())
+        covered[task["id"]] = rows.groupby(["model", rows["unit"].map(quarter)])["covered"].mean()
     show(ratios)
-    print("Coverage of 90% intervals by quarter of unit size:", np.mean(covered, axis=0).round(3))
+    covered = pd.DataFrame(covered)
+    print(f"\nCoverage of 90% intervals\n{covered.groupby('model').mean().T.round(2).to_string()}")
+    print(f"\nIts mean by quarter of unit size\n{covered.mean(axis=1).unstack().round(3).to_string()}")
+
+
+def auto():
+    score("auto")
 
 
 def learners():
-    models = ["ols", "forest", "boosting"]
-    show({t["id"]: against_persistence(t, race(t, data, models, budget="small")) for t, data in tasks()})
+    score(["ols", "forest", "boosting"], budget="small")
 
 
 def eu():
@@ -73,25 +79,47 @@ def eu():
     print(f"\nEU infant mortality\n{board.scores[['split', 'model', 'rmse']].round(3).to_string()}")
 
 
+def cpu_seconds(call, inputs):
+    call(*inputs[0])
+    start = time.process_time()
+    for each in inputs:
+        call(*each)
+    return time.process_time() - start
+
+
+def walks(units):
+    """A task of growing random walks, over 20 years and 5 more to test on."""
+    rng = np.random.default_rng(0)
+    logs = rng.normal(4, 1, (units, 1)) + rng.normal(0.02, 0.05, (units, 25)).cumsum(axis=1)
+    data = pd.MultiIndex.from_product([range(units), range(25)], names=["id", "year"]).to_frame(index=False)
+    task = {"unit": "id", "target": "y", "features": [], "last_train": 19, "last_test": 24}
+    return task, data.assign(y=np.exp(logs).ravel())
+
+
 def speed():
-    from statsforecast.models import AutoTheta
+    from statsforecast import StatsForecast
+    from statsforecast.models import AutoTheta, Naive
 
-    def theta(task, data):
-        past = data[data["year"] <= task["last_train"]].sort_values("year")
-        for _, values in past.groupby(task["unit"])[task["target"]]:
-            # It refuses the shortest series.
-            if len(values) > 3:
-                AutoTheta().forecast(values.to_numpy(float), task["last_test"] - task["last_train"])
+    def theta(task, data, level=None):
+        past = data.loc[data["year"] <= task["last_train"], [task["unit"], "year", task["target"]]]
+        # AutoTheta refuses the shortest series.
+        StatsForecast([AutoTheta()], freq=1, fallback_model=Naive()).forecast(
+            df=past.set_axis(["unique_id", "ds", "y"], axis=1),
+            h=task["last_test"] - task["last_train"],
+            level=level,
+        )
 
-    every, seconds = list(tasks()), []
-    for call in (theta, lambda task, data: race(task, data, "auto")):
-        call(*every[0])
-        start = time.process_time()
-        for each in every:
-            call(*each)
-        seconds.append(time.process_time() - start)
-    harness.header("CPU time of the 16 tasks")
-    harness.row("compare with auto", "AutoTheta", *seconds, at_least=2)
+    def forecast(task, data):
+        pp.forecast(pp.Panel(data[data["year"] <= task["last_train"]], "id", "year"), "y")
+
+    harness.header("CPU time")
+    simulated = {f"{units} units": [walks(units)] for units in (50, 500)}
+    for shape, inputs in {"the 16 tasks": list(tasks()), **simulated}.items():
+        seconds = [cpu_seconds(call, inputs) for call in (theta, partial(race, models="auto"))]
+        harness.row(f"compare with auto, {shape}", "AutoTheta", *seconds, at_least=2)
+    for shape, inputs in simulated.items():
+        seconds = [cpu_seconds(call, inputs) for call in (partial(theta, level=[90]), forecast)]
+        harness.row(f"forecast with intervals, {shape}", "AutoTheta", *seconds)
 
 
 if __name__ == "__main__":

@@ -61,7 +61,8 @@ beside(fit.r2_ladder()["r2"], [0.531, 0.552, 0.863, 0.882, 0.814])
 
 # %% [markdown]
 # The ladder keeps to the rows that have every predictor. On all of the study's rows, the effects alone give
-# 0.8135.
+# 0.8135. The study tests the slopes together by F, on one degree of freedom fewer than the countries, as `ssc="lsdv"`
+# does. A chi-squared test would give a far smaller p-value.
 
 # %%
 joint = fit.with_vcov(ssc="lsdv").wald()
@@ -120,6 +121,7 @@ scores = board.scores.set_index("model")[["rmse", "mae", "r2"]]
 if folder:
     theirs = pd.DataFrame.from_dict(published, orient="index", columns=["rmse", "mae", "r2"])
     scores = scores.join(theirs, rsuffix=", published")
+    scores = scores[[name + whose for name in theirs for whose in ("", ", published")]]
 scores.sort_values("rmse").round(3)
 
 # %%
@@ -129,11 +131,11 @@ board.plot("differences", against="persistence")
 # ## Check
 #
 # Is it flexibility that helps, or knowing the country? Each cell is the mean RMSE of its models. They are
-# the same models without and with the country, so that nothing else differs along a row.
+# the same models without and with the country, so that nothing else differs along a row: `ols` and `fe_trend`, and
+# the three learners.
 
 # %%
-pairs = ["ols", "fe_trend", "forest", "forest+unit", "boosting", "boosting+unit", "mlp", "mlp+unit"]
-board.two_by_two(models=pairs).round(3)
+board.two_by_two().round(3)
 
 # %% [markdown]
 # Persistence knows each country's last value, and those models do not. By default, `compare` gives it to them too.

@@ -54,16 +54,52 @@ glmm
 pp.coefplot({"GEE": gee, "GLMM": glmm}, exponentiate=True)
 
 # %% [markdown]
-# ## The race
+# ## Tune the networks
 #
 # We train on four fifths of the people and test on the rest. Every model gets the same three earlier years, and the
 # largest 1% of outcomes are left out of training alone. The study also trimmed its test set, which flatters every
 # score; `trim_test=True` would do that.
+#
+# The search has two stages: Bayesian optimisation after a few random trials, and then a grid around the best.
+# Inside `compare`, it sees the training people alone.
 
 # %%
-networks = ["gru", "cnn_gru"] if budget == "small" else ["dnn", "cnn", "lstm", "gru", "cnn_lstm", "cnn_gru"]
 options = {"split": pp.UnitSplit(0.2), "trim": 0.99, "budget": budget, "resamples": 400}
-models = ["persistence", "unit_mean", "gee", "glmm", "boosting+median", *networks]
+plain, size, trials, space = ["dnn", "cnn", "lstm", "gru"], {}, 12, None
+if budget == "small":
+    plain, size, trials = ["gru"], {"units": 8, "filters": 8, "head": 8, "epochs": 10}, 2
+    space = {"learning_rate": [0.003, 0.01]}
+    options["n_jobs"] = 1  # a further process would take longer to load TensorFlow than these fits take
+
+
+def network(name):
+    return pp.deep.Network(name, **size)
+
+
+def tuned(board, name):
+    """The network with the settings that its search chose."""
+    chosen = board.settings.set_index(["model", "setting"])["chosen"][name]
+    return network(name).set_params(**chosen)
+
+
+searches = {name: pp.deep.Search(network(name), trials=trials, space=space) for name in plain}
+search = pp.compare(panel, "docvis", features, searches, history=3, **options)
+networks = {name: tuned(search, name) for name in plain}
+search.trials("gru").drop(columns=["split", "model", "fold"])
+
+# %% [markdown]
+# ## The race
+#
+# A hybrid puts convolutions in front of the tuned LSTM or GRU. That backbone keeps its units, layers and dropout,
+# and a second search tunes the front end.
+
+# %%
+hybrids = {
+    f"cnn_{name}": pp.deep.Search(network(f"cnn_{name}"), backbone=backbone, trials=trials, space=space)
+    for name, backbone in networks.items()
+    if name in ("lstm", "gru")
+}
+models = ["persistence", "unit_mean", "gee", "glmm", "boosting+median", networks, hybrids]
 board = pp.compare(panel, "docvis", features, models, history=3, **options)
 board.plot(metric="mae")
 
@@ -84,28 +120,74 @@ board.plot("differences", against="gee")
 # %% [markdown]
 # ## How much history is needed?
 #
-# With one earlier wave, the study's classical model is a Poisson GLM.
+# With one earlier wave, the study's classical model is a Poisson GLM, which is `glm` here. The networks keep their
+# tuned settings. The bars are 95% intervals from resampling the test people.
 
 # %%
-waves = pp.compare(
-    panel, "docvis", features, ["unit_mean", "glm", "gee", "gru"], history=[1, 2, 3], **options
-)
-waves.plot("history")
+models = ["glm", "gee", {"cnn_gru": tuned(board, "cnn_gru")}]
+if budget != "small":
+    models += ["glmm", {"gru": networks["gru"]}]
+waves = pp.compare(panel, "docvis", features, models, history=[1, 2, 3], **options)
+waves.plot("history", metric="mae")
+
+# %%
+waves.plot("history", metric="rmse")
 
 # %% [markdown]
 # ## Do the network's settings matter?
 #
-# An ablation varies some settings and holds the rest. Choices are made on validation data. The study's four grids
-# are "optimizer", "depth", "kernel" and "regularisation", and `pp.deep.Search` is its two-stage search.
+# An ablation varies some settings of a CNN-GRU and holds the rest. The choice is made on validation data. These are
+# the study's four grids, beginning with the optimiser by its rate.
 
 # %%
-grid = {"learning_rate": [0.001, 0.01], "dropout": [0.0, 0.2]} if budget == "small" else "kernel"
-pp.deep.ablate(panel, "docvis", features, grid=grid).plot()
+grids = pp.deep.ABLATIONS
+if budget == "small":
+    grids = {
+        "optimizer": {"learning_rate": [0.001, 0.01]},
+        "depth": {"conv_layers": [1, 2]},
+        "kernel": {"kernel": [1, 2]},
+        "regularisation": {"spatial_dropout": [0.0, 0.1]},
+    }
+ablations = {
+    name: pp.deep.ablate(panel, "docvis", features, grid=grid, **options) for name, grid in grids.items()
+}
+ablations["optimizer"].plot()
+
+# %%
+ablations["depth"].plot()
+
+# %%
+ablations["kernel"].plot()
+
+# %%
+ablations["regularisation"].plot()
+
+# %% [markdown]
+# On SHARE, a kernel of 1 with one or two layers did best. Here is each grid's choice, its test score, and the range
+# of test scores over the grid's cells. The intervals in the plot show how little such a range can say.
+
+# %%
+rows = {
+    name: {
+        "chosen": each.table["chosen"].idxmax(),
+        "its MAE": each.table.loc[each.table["chosen"], "mae"].item(),
+        "lowest": each.table["mae"].min(),
+        "highest": each.table["mae"].max(),
+    }
+    for name, each in ablations.items()
+}
+pd.DataFrame.from_dict(rows, orient="index").round(2)
+
+# %%
+ablations["kernel"].plot("mae")
 
 # %% [markdown]
 # ## What the models draw on
 #
-# The network's SHAP values, beside the classical models' joint Wald statistics:
+# The network's SHAP values, above the classical models' joint Wald statistics. The file has a row for each person
+# explained, and a column for each feature.
 
 # %%
-pp.deep.plot_rankings(board, "cnn_gru")
+shap = board.explain("cnn_gru")
+shap.save("doctor_visits_shap.csv")
+shap.plot()

@@ -87,18 +87,34 @@ class FitPart(Part):
         return self.result.as_data() | follow_ups | {"hypotheses": self._hypotheses()}
 
 
+def matrix_of(explanation: str) -> str:
+    """The name of the table that holds all of an explanation's SHAP values."""
+    return f"values of {explanation}"
+
+
+@dataclass
 class ComparisonPart(Part):
     """Its result is a board, and its follow-ups are explanations."""
 
+    ablations: dict[str, Any] = field(default_factory=dict)
+
     def tables(self) -> dict[str, pd.DataFrame]:
-        return {} if self.result is None else {**self._data(), "predictions": self.result.predictions}
+        if self.result is None:
+            return self._data()
+        matrices = {
+            matrix_of(what): each.values.assign(**{"(base)": each.base})
+            for what, each in self.follow_ups.items()
+        }
+        return {**self._data(), "predictions": self.result.predictions, **matrices}
 
     def _data(self) -> dict[str, Any]:
-        if self.result is None:
-            return {}
-        return {"scores": self.result.scores} | {
-            what: each.importance for what, each in self.follow_ups.items()
-        }
+        scores = {} if self.result is None else {"scores": self.result.scores}
+        importances = {what: each.importance for what, each in self.follow_ups.items()}
+        return scores | importances | {what: each.table for what, each in self.ablations.items()}
+
+    def __str__(self) -> str:
+        ablations = [f"{what.capitalize()}\n{each!r}" for what, each in self.ablations.items()]
+        return "\n\n".join([super().__str__(), *ablations])
 
 
 @dataclass

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from panelproof.report.csv_files import write_csv
 from panelproof.results.estimates import Estimates
 from panelproof.saving import OwnFiles
-from panelproof.study.findings import Findings
+from panelproof.study.findings import Findings, matrix_of
 from panelproof.study.plan import Study
 from panelproof.study.report import make_page
 
@@ -26,7 +26,9 @@ class Output:
         self._tables = [f"table.{suffix}" for suffix in study.table.own["formats"]]
         tested = ["hypotheses"] if study.table.options.get("tests") else []
         planned = [(step, ["fit", *tested], study.r_scripts) for step in study.fits]
-        planned += [(step, ["scores", "predictions"], False) for step in study.comparisons]
+        for step in study.comparisons:
+            further = [*map(matrix_of, step.own["follow_ups"]), *step.own["ablations"]]
+            planned.append((step, ["scores", "predictions", *further], False))
         patterns = []
         for at, (step, first, has_script) in enumerate(planned, 1):
             # The second stands for the several fits that one [[fit]] may give.

@@ -199,7 +199,14 @@ def _table(table: dict[str, Any]) -> Step:
 
 
 def _comparison(place: str, table: dict[str, Any]) -> Step:
-    own = {"name": str, "keep": str, "split": dict | Sequence[dict], "explain": _Texts, "models": _Texts}
+    own = {
+        "name": str,
+        "keep": str,
+        "split": dict | Sequence[dict],
+        "models": _Texts,
+        "explain": _Texts,
+        "ablate": Sequence[str | dict],
+    }
     step = _split(place, table, own, pp.compare, ("panel", "client"))
     if not table.get("split"):
         raise OptionError(
@@ -230,6 +237,10 @@ def _comparison(place: str, table: dict[str, Any]) -> Step:
     step.own["follow_ups"] = {
         f"explanation of {name}": FollowUp(f"Explanation of {name}", methodcaller("explain", name))
         for name in table.get("explain", [])
+    }
+    step.own["ablations"] = {
+        f"ablation {at}, {grid if isinstance(grid, str) else ' by '.join(grid)}": grid
+        for at, grid in enumerate(table.get("ablate", []), 1)
     }
     step.own.setdefault("name", f"Comparison {place.split()[-1]}")
     return step.with_options(split=splits, **({"models": table["models"]} if "models" in table else {}))

@@ -100,6 +100,8 @@ def _comparison(part: ComparisonPart) -> Iterator[Any]:
         yield from part.result.sections()
     for what, explanation in part.follow_ups.items():
         yield Section(part.titles[what], [explanation.importance, explanation.plot()])
+    for what, ablation in part.ablations.items():
+        yield Section(what.capitalize(), [ablation.plot(), ablation.plot("mae")])
 
 
 def _details(part: FitPart) -> Iterator[Folded]:

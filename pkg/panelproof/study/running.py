@@ -118,8 +118,12 @@ def prepare_study(study: Study) -> tuple[Panel, Prepared[Findings]]:
             check_table(study, panel)
     for step, comparison in zip(study.comparisons, comparisons, strict=True):
         with located(step.place), _noting_warnings(comparison):
-            call = prepare(pp.compare, _kept(panel, step), **step.options)
+            kept = _kept(panel, step)
+            call = prepare(pp.compare, kept, **step.options)
+            grids = step.own["ablations"].items()
+            ablations = {what: _prepare_ablation(kept, grid, step) for what, grid in grids}
         jobs.append(partial(_run_comparison, comparison, call, step))
+        jobs += [partial(_run_ablation, comparison, *each) for each in ablations.items()]
 
     def run() -> Findings:
         with progress_bar(study.title, len(jobs), " parts") as bar:
@@ -199,6 +203,21 @@ def _script(result: Estimates, number: str) -> dict[str, bytes]:
     except UnsupportedError as error:
         warn(str(error))
         return {}
+
+
+def _prepare_ablation(panel: Panel, grid: Any, step: Step) -> Prepared[Any]:
+    """Under the comparison's own options, at its longest history."""
+    options = {key: value for key, value in step.options.items() if key != "models"}
+    if len(options["split"]) == 1:
+        options["split"] = options["split"][0]
+    if isinstance(options.get("history"), list):
+        options["history"] = max(options["history"])
+    return prepare(pp.deep.ablate, panel, grid=grid, **options)
+
+
+def _run_ablation(part: ComparisonPart, what: str, call: Prepared[Any]) -> None:
+    if (found := _attempt(part, what, call)) is not None:
+        part.ablations[what] = found
 
 
 def _run_comparison(part: Part, call: Prepared[Any], step: Step) -> None:

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -15,10 +14,12 @@ from panelproof.errors import EstimationError, LimitError, OptionError, check_ch
 from panelproof.predict.board.board import Board
 from panelproof.predict.board.scoring import METRICS, WITH_INTERVALS
 from panelproof.predict.comparison import compare
+from panelproof.predict.deep.contenders import BY_BUDGET
 from panelproof.predict.deep.network import Network
 from panelproof.predict.deep.plots import heat_map
 from panelproof.predict.deep.spaces import VARIABLE, checked_space
 from panelproof.predict.splitting.splits import Split, UnitSplit
+from panelproof.preparing import Prepared, in_two_steps, prepare
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -74,6 +75,7 @@ class Ablation:
         return self.table[columns].to_string(index=False, float_format="{:.4g}".format)
 
 
+@in_two_steps
 def ablate(
     panel: Panel,
     target: str,
@@ -83,25 +85,22 @@ def ablate(
     network: Network | None = None,
     split: Split | None = None,
     history: int = 3,
-    known: Sequence[str] | str = (),
-    trim: float | None = None,
-    level: float = 0.95,
-    resamples: int = 1000,
-    seed: int = 0,
-    n_jobs: int = -1,
-    checkpoint: str | os.PathLike[str] | None = None,
-    client: Any = None,
-) -> Ablation:
+    budget: str = "default",
+    **options: Any,
+) -> Prepared[Ablation]:
     """Fit every combination of some settings. The choice is made on validation, and test scores are only reported.
 
-    Arguments not listed here are those of `pp.compare`.
+    All other arguments go to `pp.compare`.
 
     Args:
         grid: "optimizer", "depth", "kernel" or "regularisation"; or the values of each setting to vary.
         network: What the cells have in common. By default, a CNN-GRU with two GRU layers of 64 units.
         split: A split with one test set. By default, a fifth of the units.
+        budget: With "small", the default network is the small one of `pp.compare`, for a quick look.
     """
-    network = Network("cnn_gru", units=64, layers=2) if network is None else network
+    if network is None:
+        size = BY_BUDGET["small"] if budget == "small" else {"units": 64, "layers": 2}
+        network = Network("cnn_gru").set_params(**size)
     if not isinstance(network, Network) or not network.validation:
         raise OptionError(
             "network= takes a pp.deep.Network with validation above 0, on which the choice is made."
@@ -120,27 +119,21 @@ def ablate(
         )
     cells = [dict(zip(space, values, strict=True)) for values in itertools.product(*space.values())]
     named_cells = {", ".join(f"{name}={value}" for name, value in cell.items()): cell for cell in cells}
-    board = compare(
-        panel,
-        target,
-        features,
-        {name: clone(network).set_params(**cell) for name, cell in named_cells.items()},
-        split=split,
-        history=history,
-        known=known,
-        trim=trim,
-        level=level,
-        resamples=resamples,
-        seed=seed,
-        n_jobs=n_jobs,
-        checkpoint=checkpoint,
-        client=client,
+    models = {name: clone(network).set_params(**cell) for name, cell in named_cells.items()}
+    race = prepare(
+        compare, panel, target, features, models, split=split, history=history, budget=budget, **options
     )
+    return lambda: _ablation(race(), named_cells, tuple(space))
+
+
+def _ablation(board: Board, cells: Mapping[str, dict[str, Any]], factors: tuple[str, ...]) -> Ablation:
     scores = board.scores.set_index("model")
     fitted = scores.index[scores["rmse"].notna()]
     if fitted.empty:
         raise EstimationError(f"No cell of the ablation could be fitted. {scores['note'].iloc[0]}")
     losses = pd.Series({name: board.trials(name)["loss"].item() for name in fitted})
-    table = pd.DataFrame(cells, index=pd.Index(named_cells, name="cell")).assign(validation_loss=losses)
+    table = pd.DataFrame(list(cells.values()), index=pd.Index(cells, name="cell")).assign(
+        validation_loss=losses
+    )
     table = table.assign(chosen=table.index == losses.idxmin()).join(scores[[*WITH_INTERVALS, "note"]])
-    return Ablation(table, named_cells[losses.idxmin()], tuple(space), board)
+    return Ablation(table, cells[losses.idxmin()], factors, board)
