@@ -63,11 +63,17 @@ r2.round(3)
 
 # %% [markdown]
 # The linear models barely move. The flexible ones lose most of their lead, and the optimism shows by how much.
-# On these indicators, a reference forest falls below least squares under grouped folds, with an R² of 0.735
-# against 0.793. Ours is tuned on folds of whole countries, and does not.
 
 # %%
 board.plot("optimism")
+
+# %% [markdown]
+# Does the forest then lose to least squares? On the World Development Indicators a reference forest does, with an R²
+# of 0.735 against 0.793 under grouped folds. Our tuned forest does not: at the default budget it scores 0.815
+# against 0.794. Nor does it clearly win, since the paired difference of 0.021 has a 95% interval from -0.008 to 0.047.
+
+# %%
+board.plot("differences", against="ols", split="unit", metric="r2")
 
 # %% [markdown]
 # ## What carries over to a new country

@@ -107,9 +107,9 @@ def ablate(
         )
     named = ABLATIONS[check_choice("grid", grid, ABLATIONS)] if isinstance(grid, str) else grid
     space = checked_space(named, network.get_params(), ("architecture", *VARIABLE))
-    if (size := math.prod(map(len, space.values()))) > MOST_CELLS:
+    if (n_cells := math.prod(map(len, space.values()))) > MOST_CELLS:
         raise LimitError(
-            f"The grid has {size:,} cells, past the limit of {MOST_CELLS:,}. Use pp.deep.Search."
+            f"The grid has {n_cells:,} cells, past the limit of {MOST_CELLS:,}. Use pp.deep.Search."
         )
     split = UnitSplit(0.2) if split is None else split
     if not isinstance(split, Split) or split.get_n_splits(panel) > 1 or not isinstance(history, int):
