@@ -123,12 +123,14 @@ def test_filter_schedules():
         ("sgd", "poisson", True, True),
         ("sgd", "squared", True, False),
         ("sgd", "absolute", False, False),
+        ("sgd", "log_loss", False, False),
     ],
 )
 def test_steps_equal_those_of_keras_optimisers_and_losses(optimizer, loss, log_link, xla):
     settings = {"optimizer": optimizer, "dropout": 0, "shrinkage": 0.3, "learning_rate": 0.05}
     graphs, _, inputs, given = build("cnn_gru", waves=2, **settings)
     inputs, actual = inputs.take(slice(27)), np.random.default_rng(1).poisson(2.0, 27).astype(np.float32)
+    actual = actual.clip(max=1) if loss == "log_loss" else actual
     outcome = ResponseScale(loss, log_link, 0, 1, 30, 0.2, [], spread=0.7)
     data = training.Labelled(inputs, actual)
     trainer = training.Trainer(graphs, outcome, recipe_of(given), data, np.random.default_rng(2), xla)
@@ -136,7 +138,9 @@ def test_steps_equal_those_of_keras_optimisers_and_losses(optimizer, loss, log_l
     start = initial_weights(graphs.model, np.random.default_rng(2))
     model = Graphs(blueprint_of(given), graphs.shape).filled(start)
     stock = {"adam": keras.optimizers.Adam, "sgd": keras.optimizers.SGD}[optimizer](0.05, global_clipnorm=5.0)
-    measure = keras.losses.get({"poisson": "poisson", "squared": "mse", "absolute": "mae"}[loss])
+    measure = keras.losses.get({"squared": "mse", "absolute": "mae"}.get(loss, "poisson"))
+    if loss == "log_loss":
+        measure = keras.losses.BinaryCrossentropy(from_logits=True)
     for _ in range(3):
         trainer.epoch()
         with tf.GradientTape() as tape:

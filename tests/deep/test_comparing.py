@@ -1,14 +1,18 @@
 """The networks inside pp.compare, and the ablations built on it."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import log_loss
 
 import panelproof as pp
 from deep.simulated import planted
-from panelproof.errors import OptionError
+from panelproof.errors import DataError, OptionError
 from support import need_extra
 from support.leakage import SCENARIOS, assert_no_leakage
+from support.panels import growing
 
 need_extra("deep")
 
@@ -48,10 +52,41 @@ def test_every_split_is_served_on_the_rows_that_other_models_get(small, tiny, sp
     assert board.predictions.query("model == 'net'")["predicted"].min() > 0
 
 
-@pytest.mark.parametrize("scenario", SCENARIOS)
-@pytest.mark.parametrize("name", pp.deep.ARCHITECTURES)
-def test_nothing_leaks(name, scenario):
-    assert assert_no_leakage(name, scenario)
+# What a network is handed does not depend on its layers, so the architectures take turns.
+@pytest.mark.parametrize(("scenario", "name"), list(zip(SCENARIOS, itertools.cycle(pp.deep.ARCHITECTURES))))
+@pytest.mark.parametrize("yes_no", [False, True])
+def test_nothing_leaks(name, scenario, yes_no):
+    assert assert_no_leakage(name, scenario, yes_no=yes_no)
+
+
+def test_in_a_forecast_a_network_predicts_changes_and_beats_persistence_at_every_horizon():
+    data = growing()
+    late = data[data["id"] == 0].assign(id=99).query("t > 10")
+    options = {"split": pp.TimeSplit(10), "budget": "small", "n_jobs": 1, "resamples": 100}
+    board, scaled = (
+        pp.compare(pp.Panel(rows, "id", "t"), "y", ["x"], ["persistence", "dnn"], **options)
+        for rows in (pd.concat([data, late]), data.assign(y=1000 * data["y"]))
+    )
+    errors = scaled.scores_by("horizon").pivot(index="horizon", columns="model", values="mae")
+    assert (errors["dnn"] < 0.6 * errors["persistence"]).all()
+    assert "one fit for all horizons to its change" in board.methods()
+    old = board.predictions.query("unit < 99")["predicted"]
+    assert board.ok and len(old) < len(board.predictions)
+    np.testing.assert_allclose(1000 * old, scaled.predictions["predicted"], rtol=1e-5)
+
+
+def test_a_network_gives_probabilities_that_are_saved_and_explained(small, tiny, tmp_path):
+    _, X, visits = small
+    y = (visits > np.median(visits)).astype(int)
+    network = tiny(epochs=15).fit(X, y, validation_data=(X, y))
+    chances = network.predict(X)
+    assert network.loss_ == "log_loss" and ((chances > 0) & (chances < 1)).all()
+    assert network.validation_loss_ == pytest.approx(log_loss(y, chances), rel=1e-6)
+    assert network.validation_loss_ < log_loss(y, np.full(len(y), y.mean()))
+    np.testing.assert_array_equal(pp.load(network.save(tmp_path / "net.zip")).predict(X), chances)
+    assert np.abs(network.explain(X[:10], X).sampling_gap).max() < 0.02
+    with pytest.raises(DataError, match="target of 0 and 1"):
+        tiny(loss="log_loss").fit(X, visits)
 
 
 @pytest.mark.parametrize("scenario", ["time", "unit, counts, history"])

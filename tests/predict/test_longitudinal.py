@@ -16,6 +16,8 @@ TRAIN, TEST = DATA[DATA["year"] <= 2006], DATA[DATA["year"] > 2006]
 
 def race(models, data=DATA, features=("x", "policy"), **options):
     options = {"split": pp.TimeSplit(2006), "known": "all", "trend": False, "n_jobs": 1, **options}
+    # The references carry no residual on. test_own_past.py has those of the default design.
+    options = {"own_past": False, **options}
     board = pp.compare(pp.Panel(data, "id", "year"), "y", features, models, **options)
     assert board.ok, board.scores["note"].tolist()
     return board
@@ -28,10 +30,10 @@ def test_what_they_may_not_see_changes_nothing(model, scenario):
     assert assert_no_leakage((model, {"engine": engine}), scenario)
 
 
-@pytest.mark.parametrize("scenario", ["time", "unit, counts, history"])
-def test_what_bayes_may_not_see_changes_nothing(scenario):
+@pytest.mark.parametrize(("scenario", "yes_no"), [("time", True), ("unit, counts, history", False)])
+def test_what_bayes_may_not_see_changes_nothing(scenario, yes_no):
     need_extra("bayes")
-    assert assert_no_leakage("bayes", scenario)
+    assert assert_no_leakage("bayes", scenario, yes_no=yes_no)
 
 
 def test_gee_predicts_geepacks_mean_for_new_units_and_ranks_by_its_wald_tests():

@@ -1,22 +1,15 @@
 """The default design of a forecast, and what the board says of its inputs."""
 
 import numpy as np
-import pandas as pd
 import pytest
 import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from scipy.signal import lfilter
 from sklearn.linear_model import LinearRegression
 
 import panelproof as pp
 from support.leakage import simulate
-
-
-def growing(units=40, periods=14, seed=0):
-    """Units of very different sizes, each with a growth rate of its own."""
-    rng = np.random.default_rng(seed)
-    steps = rng.normal(0.03, 0.03, (units, 1)) + rng.normal(0, 0.01, (units, periods))
-    data = pd.MultiIndex.from_product([range(units), range(periods)], names=["id", "t"]).to_frame(index=False)
-    y = np.exp(rng.normal(5, 2, (units, 1)) + steps.cumsum(axis=1))
-    return data.assign(y=y.ravel(), x=rng.normal(size=len(data)))
+from support.panels import growing
 
 
 def race(data, models, features=(), **options):
@@ -45,6 +38,36 @@ def test_each_horizon_is_a_regression_of_the_change_on_the_last_one():
         line = sm.OLS(y.clip(*np.quantile(y, [0.005, 0.995])), sm.add_constant(x)).fit()
         expected = wide[10] + line.predict(sm.add_constant(last[10].clip(x.min(), x.max())))
         np.testing.assert_allclose(found[10 + ahead], expected, atol=1e-6)
+
+
+def test_fixed_effects_carry_on_the_share_of_the_last_residual_that_lasted_in_training():
+    data = growing(12).assign(y=lambda d: np.log(d["y"]) - 5 + 0.02 * np.sin(7 * d.index))
+    train, test = data[data["t"] <= 10], data[data["t"] > 10]
+    fit = smf.ols("y ~ x + t + C(id)", train).fit()
+    residuals = fit.resid.to_numpy().reshape(12, -1)
+    expected = fit.predict(test).to_numpy().reshape(12, -1).copy()
+    for ahead in (1, 2, 3):
+        pairs = [
+            (own[t] - own[: t + 1].mean(), own[t + ahead] - own[: t + 1].mean())
+            for own in residuals
+            for t in range(11 - ahead)
+        ]
+        now, later = np.transpose(pairs)
+        expected[:, ahead - 1] += np.clip(sm.OLS(later, now).fit().params[0], 0, 1) * residuals[:, -1]
+    found = race(data, "fe_trend", ["x"], known="all").predictions["predicted"]
+    np.testing.assert_allclose(found, expected.ravel(), atol=1e-8)
+
+
+@pytest.mark.parametrize("memory", [0, 0.6, 1])
+def test_models_of_levels_come_near_the_best_forecast_however_long_shocks_last(memory):
+    rng = np.random.default_rng(0)
+    values = lfilter([1], [1, -memory], rng.normal(size=(200, 12))) + rng.normal(0, 2, (200, 1))
+    data = growing(200, 12).assign(y=values.ravel())
+    options = {"engine": "python", "select": False}
+    board = race(data, ["twoway_fe", "fe_trend", ("gee", options), ("glmm", options)])
+    # The shocks have a standard deviation of 1, and the unit's effect must be estimated.
+    assert (board.scores["rmse"] < 1.15).all()
+    assert "twoway_fe, fe_trend, gee and glmm saw each unit's past" in board.methods()
 
 
 def test_a_known_feature_moves_the_forecast():

@@ -50,6 +50,10 @@ def simulate(units=24, periods=10, count=False, seed=0):
     return data[(rng.random(n) > 0.06) | (data["year"] == data["year"].max())].reset_index(drop=True)
 
 
+def as_yes_no(data):
+    return data.assign(y=(data["y"] > data["y"].quantile(0.6)).astype(int))
+
+
 def _hidden(data, tested, scenario):
     """Masks of the rows whose target, unknown features and known feature may not bear on `watched` rows."""
     split, history, _ = scenario
@@ -81,8 +85,10 @@ def _hidden(data, tested, scenario):
 
 def _scrambled(data, target, unknown, known):
     rng, data = np.random.default_rng(1), data.astype({"y": float})
+    is_yes_no = data["y"].isin([0, 1]).all()
     # No longer whole or positive, so that a count or a log decided on these rows would show.
-    data.loc[target, "y"] = rng.normal(0, 500, target.sum())
+    wild = rng.normal(0, 500, target.sum())
+    data.loc[target, "y"] = 1 - data.loc[target, "y"] if is_yes_no else wild
     for name, rows in (("x", unknown), ("z", unknown), ("size", unknown), ("policy", known)):
         wild = rng.lognormal(4, 2, rows.sum())
         data.loc[rows, name] = np.where(rng.random(rows.sum()) < 0.2, np.nan, wild)
@@ -90,7 +96,7 @@ def _scrambled(data, target, unknown, known):
     return data
 
 
-def assert_no_leakage(model, scenario, features=FEATURES, **options):
+def assert_no_leakage(model, scenario, features=FEATURES, yes_no=False, **options):
     """Fit `model` (anything that `models=` takes) twice. Returns False if it cannot serve the scenario."""
     scenario = SCENARIOS[scenario] if isinstance(scenario, str) else scenario
     options = {"budget": "small", "n_jobs": 1, "resamples": 100, "known": ["policy"], **options}
@@ -102,6 +108,7 @@ def assert_no_leakage(model, scenario, features=FEATURES, **options):
         )
 
     data = simulate(count=scenario.count)
+    data = as_yes_no(data) if yes_no else data
     before = board_of(data)
     status, note = before.scores.loc[0, ["status", "note"]]
     if status == "cannot serve":

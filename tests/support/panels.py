@@ -41,3 +41,12 @@ def as_panel(frame):
 
 def dummies(frame, *columns):
     return np.hstack([pd.get_dummies(frame[column], dtype=float).to_numpy() for column in columns])
+
+
+def growing(units=40, periods=14, seed=0):
+    """Units of very different sizes, each with a growth rate of its own."""
+    rng = np.random.default_rng(seed)
+    steps = rng.normal(0.03, 0.03, (units, 1)) + rng.normal(0, 0.01, (units, periods))
+    data = pd.MultiIndex.from_product([range(units), range(periods)], names=["id", "t"]).to_frame(index=False)
+    y = np.exp(rng.normal(5, 2, (units, 1)) + steps.cumsum(axis=1))
+    return data.assign(y=y.ravel(), x=rng.normal(size=len(data)))

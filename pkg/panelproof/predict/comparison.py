@@ -7,7 +7,6 @@ from importlib.metadata import version
 from typing import Any
 
 import joblib
-import numpy as np
 import pandas as pd
 
 from panelproof import __version__
@@ -23,7 +22,14 @@ from panelproof.predict.inputs.variables import names_in, read_table, warn_of_co
 from panelproof.predict.models.registry import read_models
 from panelproof.predict.running.checkpoint import Checkpoint
 from panelproof.predict.running.jobs import Job, Plan
-from panelproof.predict.running.planning import cells_read, plan_arms, read_history, read_splits, season_of
+from panelproof.predict.running.planning import (
+    cells_read,
+    plan_arms,
+    read_history,
+    read_splits,
+    read_target_kind,
+    season_of,
+)
 from panelproof.predict.running.runner import Runner
 from panelproof.predict.splitting.splits import Split
 from panelproof.preparing import Prepared, in_two_steps
@@ -60,10 +66,11 @@ def compare(
 
     Args:
         panel: The data.
-        target: The column to predict, or an expression such as "log(gdp)".
+        target: The column to predict, or an expression such as "log(gdp)". One that is 0 or 1, true or
+            false, or has two levels, gets probabilities.
         features: Columns or expressions. They may be categorical, and may have gaps.
         models: Names such as "forest", with "+unit" for an effect for each unit, and "+median" or "+mean"
-            for an aim of its own; scikit-learn regressors; either with a grid, as `(model, grid)`; or a
+            for an aim of its own; scikit-learn estimators; either with a grid, as `(model, grid)`; or a
             mapping from names of your choice to any of these.
         split: A `TimeSplit`, `RollingSplit`, `UnitSplit`, `UnitTimeSplit` or `RandomSplit`, or a list.
         known: The features, or their columns, that are known at the target date; or "all". In a forecast,
@@ -115,11 +122,8 @@ def compare(
     store = None if checkpoint is None else Checkpoint(checkpoint, "checkpoint")
     splits, histories, kept = read_splits(split), read_history(history), _groups(panel, groups)
     table, notes = read_table(panel, target, features, known)
-    if count and np.nanmin(table.y) < 0:
-        raise DataError(
-            f"count=True, but {target} reaches {np.nanmin(table.y):g}. A count is never negative."
-        )
     setup = Setup("time", season=season_of(panel), **options)
+    target_kind = read_target_kind(table, entries, setup)
     arms, described = plan_arms(panel, table, splits, histories, setup, bool(trim_test))
     read = cells_read(table, arms)
     notes += note_gaps(table, read)
@@ -135,6 +139,7 @@ def compare(
     grid = panel.keys.grid
     about |= {
         "target": target,
+        "target_kind": target_kind.name,
         "features": [feature.name for feature in table.features],
         "known": [feature.name for feature in table.features if feature.known],
         "unit": panel.unit,
@@ -143,6 +148,7 @@ def compare(
         "panel": repr(panel),
         "notes": notes,
         "on_changes": [name for name, entry in entries.items() if entry.model.poses_changes],
+        "in_forecasts": {name: each.model.in_forecasts for name, each in entries.items()},
         "remarks": {name: entry.model.remark for name, entry in entries.items() if entry.model.remark},
         "versions": {
             "panelproof": __version__,

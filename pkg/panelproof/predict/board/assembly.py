@@ -11,6 +11,7 @@ from panelproof.predict.board import scoring
 from panelproof.predict.board.board import Board
 from panelproof.predict.board.live import Key, Live, errors_frame
 from panelproof.predict.board.results import labelled, spell
+from panelproof.predict.inputs.targets import TARGET_KINDS
 from panelproof.predict.running.jobs import OK, Job, JobResult
 from panelproof.predict.running.runner import Runner
 
@@ -52,9 +53,7 @@ def assemble(
     kept = {key: outcome.fitted for key, outcome in zip(keys, outcomes, strict=True) if outcome.fitted}
     models = [(name, model.form, bool(model.with_unit)) for name, model in recipes.items()]
     return Board(
-        scores=_scores(
-            errors, found, splits, scoring.Resampling(about["level"], about["resamples"], about["seed"])
-        ),
+        scores=_scores(errors, found, splits, about),
         errors=errors,
         fits=pd.DataFrame(fits),
         splits=splits,
@@ -79,8 +78,10 @@ def _scores(
     errors: pd.DataFrame,
     found: Mapping[tuple[str, str], Mapping[Key, JobResult]],
     splits: pd.DataFrame,
-    resampling: scoring.Resampling,
+    about: Mapping[str, Any],
 ) -> pd.DataFrame:
+    kind = TARGET_KINDS[about["target_kind"]]
+    resampling = scoring.Resampling(about["level"], about["resamples"], about["seed"])
     verdicts = []
     for pair, folds in found.items():
         faults = [outcome for outcome in folds.values() if outcome.status != OK]
@@ -90,13 +91,13 @@ def _scores(
             (*pair, telling[0].record.get("aim", ""), telling[0].status, " ".join(list(notes)[:4]))
         )
     table = pd.DataFrame(verdicts, columns=["split", "model", "aim", "status", "note"])
-    measured = [*scoring.WITH_INTERVALS, "bias", "n"]
+    measured = [*scoring.with_intervals(scoring.metrics_for(kind)), "bias", "n"]
     scored, start = [], 0
     for label, rows in table[table["status"] == OK].groupby("split", sort=False):
         # Each model of a split has the same rows, and they lie in one run.
         size = sum(outcome.record["n_test"] for outcome in found[label, rows["model"].iloc[0]].values())
         frames = [errors.iloc[start + i * size : start + (i + 1) * size] for i in range(len(rows))]
-        scored.append(scoring.score(frames, resampling).set_axis(rows.index))
+        scored.append(scoring.score(frames, kind, resampling).set_axis(rows.index))
         start += size * len(rows)
     numbers = (pd.concat(scored) if scored else pd.DataFrame(columns=measured, dtype=float)).reindex(
         table.index

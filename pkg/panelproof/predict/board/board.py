@@ -14,10 +14,12 @@ from panelproof.data.frames import column
 from panelproof.errors import OptionError, UnsupportedError, check_choice, check_level, did_you_mean
 from panelproof.predict.board import describing, explaining, presenting, reporting, scoring, storage
 from panelproof.predict.board.conformal import conformal_bounds
-from panelproof.predict.board.explaining import Explanation
+from panelproof.predict.board.explaining import FeatureImportance
 from panelproof.predict.board.live import CONDITIONS, Live
 from panelproof.predict.board.results import Results, Which, labelled
+from panelproof.predict.inputs.targets import YES_NO
 from panelproof.predict.inputs.variables import names_in
+from panelproof.predict.models.probabilities import likely_outcomes
 from panelproof.predict.running.jobs import OK
 from panelproof.predict.splitting.splits import whole
 from panelproof.report.page import Page, Section
@@ -62,7 +64,7 @@ class Board(Results, Described):
         split: Which = None,
         features: Sequence[str] | None = None,
         rows: int | None = None,
-    ) -> Explanation:
+    ) -> FeatureImportance:
         """Which features a model draws on, on test rows, each under its own fold's fit.
 
         Args:
@@ -105,7 +107,8 @@ class Board(Results, Described):
         """Conformal prediction intervals: the rows of `predictions`, with `low`, `high` and `covered`.
 
         Each model is refitted on splits of its training fold. Its errors there set the width, which follows
-        the row's size, its unit's volatility and the horizon.
+        the row's size, its unit's volatility and the horizon. A yes/no outcome's interval follows from its
+        probability: one value where its chance reaches `level`, and else 0 to 1.
 
         Args:
             model: By default all or, on a loaded board, all that were calibrated.
@@ -114,6 +117,12 @@ class Board(Results, Described):
         """
         check_level(level)
         pairs = self._pairs(model, split)
+        if self._kind is YES_NO:
+            rows = pd.concat([self._errors_of(*pair) for pair in pairs], ignore_index=True).drop(
+                columns="error"
+            )
+            low, high = likely_outcomes(rows["predicted"].to_numpy(), level)
+            return rows.assign(low=low, high=high, covered=rows["actual"].between(low, high))
         done = [(s, m) for s, m in pairs if len(self._refitted("calibration", split=s, model=m))]
         if self.live is None and model is None and done:
             pairs = done
@@ -168,7 +177,8 @@ class Board(Results, Described):
             left = [s for s in wanted if self._refitted("seeds", split=label, model=model, seed=s).empty]
             if left:
                 frames = self._live("Refitting under other seeds").reseeded(self._records(model, label), left)
-                table = scoring.score(frames, self._resampling._replace(resamples=0))[list(scoring.METRICS)]
+                table = scoring.score(frames, self._kind, self._resampling._replace(resamples=0))
+                table = table[scoring.metrics_for(self._kind)]
                 self._keep("seeds", labelled(table, split=label, model=model, seed=left))
             tables += [self._refitted("seeds", split=label, model=model, seed=seed) for seed in wanted]
         return pd.concat(tables, ignore_index=True)
@@ -189,8 +199,9 @@ class Board(Results, Described):
             kind: "scores" (with several splits, a bar for each beside the others), "differences",
                 "optimism", "by" (`scores_by`), "errors", "predictions", "two_by_two", "history",
                 "coverage", "intervals", "seeds", "trials", "coefficients", "rankings", "outperformers"
-                or "clusters".
-            metric: "rmse", "mae" or "r2". By default RMSE, or R² for random beside unit splits.
+                or "clusters"; and for a yes/no target, "calibration" or "roc".
+            metric: "rmse", "mae" or "r2". By default RMSE, or R² for random beside unit splits. For a yes/no
+                target also "brier", the default, "log_loss" and "auc".
             model: The model or models to show. Some kinds need one.
             split: The split to show.
             against: For "differences", the model to hold the others against.

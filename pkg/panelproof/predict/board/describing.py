@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from panelproof.errors import counted, joined
 from panelproof.predict.board.results import Results
+from panelproof.predict.inputs.targets import YES_NO
 from panelproof.results.described import software
 
 _SPLITS = {
@@ -12,24 +13,39 @@ _SPLITS = {
     "unit_time": "which tests forecasts for units that were not trained on",
     "random": "which tests interpolation only, since the same units are in the training and test rows",
 }
+_AS_CHANGES = (
+    "saw the target's own past, with a fit for each horizon to its change since the origin (or to its level, "
+    "for small counts and yes/no targets)"
+)
+_PROBABILITIES = (
+    "Every model gave a probability, and tuning was by a proper score. Where a model has only a score of its own, "
+    "as baselines, least squares and support vector machines do, a logistic curve fitted to validation rows "
+    "within the training data turned it into a probability."
+)
 
 
 def own_past(board: Results) -> list[str]:
-    """What the regressions and learners saw of the target's past in a forecast."""
+    """What the models saw of the target's past in a forecast."""
     about, splits = board.about, board.splits
-    names = joined(about["on_changes"]) if about.get("on_changes") else ""
     with_history = splits["history"].notna().any()
-    if not names or not splits["kind"].isin(["time", "unit_time"] if with_history else ["time"]).any():
+    if not splits["kind"].isin(["time", "unit_time"] if with_history else ["time"]).any():
         return []
-    if about["own_past"]:
+    flat = about.get("on_changes", [])
+    if about.get("own_past"):
+        forms = dict.fromkeys(flat, _AS_CHANGES) | {
+            m: f for m, f in about.get("in_forecasts", {}).items() if f
+        }
         return [
-            f"In forecasts, {names} saw the target's own past, with a fit for each horizon to its change since "
-            "the origin (or to its level, for small counts and 0/1 targets)."
+            f"In forecasts, {joined([name for name in forms if forms[name] == form])} {form}."
+            for form in dict.fromkeys(forms.values())
         ]
+    if not flat:
+        return []
     if with_history:
-        return [f"With own_past=False, {names} predicted the target's level, and not its change."]
+        return [f"With own_past=False, {joined(flat)} predicted the target's level, and not its change."]
     return [
-        f"With own_past=False, {names} did not see the target's earlier values as inputs, which persistence does."
+        f"With own_past=False, {joined(flat)} did not see the target's earlier values as inputs, which "
+        "persistence does."
     ]
 
 
@@ -60,8 +76,11 @@ def sentences(board: Results) -> Iterator[str]:
     if about["trim"]:
         yield f"Training rows whose target exceeds its {about['trim']} quantile were left out."
     yield f"Preparation and tuning ({about['budget']} budget) used each fold's training rows alone."
+    if board._kind is YES_NO:
+        yield _PROBABILITIES
+    metrics = "The Brier score, log loss and AUC" if board._kind is YES_NO else "RMSE, MAE and R²"
     yield (
-        f"RMSE, MAE and R² are computed over all test rows, with {100 * about['level']:g}% percentile intervals "
+        f"{metrics} are computed over all test rows, with {100 * about['level']:g}% percentile intervals "
         f"from {about['resamples']:,} resamples of whole units (seed {about['seed']})."
     )
     for split, rows in board.scores[board.scores["rmse"].isna()].groupby("split", sort=False):

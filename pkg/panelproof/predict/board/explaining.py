@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from panelproof.predict.board.plots import explanations
+from panelproof.predict.board.plots.parts import metric_name
 from panelproof.predict.inputs.design import TREND, UNIT
 from panelproof.predict.inputs.rows import Earlier, Histories, Rows
 from panelproof.predict.inputs.task import Holdout, Task
@@ -23,8 +24,8 @@ REPEATS, GRID_POINTS, BACKGROUND, ORDERINGS = 10, 20, 200, 32
 
 
 @dataclass(frozen=True, eq=False)
-class Explanation:
-    """Why a model predicts what it does, on test rows.
+class FeatureImportance:
+    """How much a model on a board draws on each feature, on test rows.
 
     Attributes:
         method: "shap", "permutation" or "dependence"; `how` says more.
@@ -141,7 +142,7 @@ def _sampled_shap(fitted: Fitted, task: Task, rows: Rows, background: Rows) -> A
     )
 
 
-def by_shap(model: str, split: str, samples: Sequence[Sample]) -> Explanation:
+def by_shap(model: str, split: str, samples: Sequence[Sample]) -> FeatureImportance:
     parts = []
     for fitted, (task, rows, *_), keys in samples:
         background = task.rows.take(
@@ -163,7 +164,7 @@ def by_shap(model: str, split: str, samples: Sequence[Sample]) -> Explanation:
     order = importance["feature"].tolist()
     inputs = inputs.T.sort_index(level="waves_back").groupby(level="feature").first().T
     by_wave = cells.fillna(0).abs().mean().unstack("waves_back").loc[order]
-    return Explanation(
+    return FeatureImportance(
         model, split, "shap", found.method, importance, values[order], base, inputs[order], by_wave
     )
 
@@ -173,9 +174,10 @@ def _ranked(importance: pd.Series) -> pd.DataFrame:
     return ordered.rename_axis("feature").reset_index(name="importance")
 
 
-def by_permutation(model: str, split: str, samples: Sequence[Sample]) -> Explanation:
+def by_permutation(model: str, split: str, samples: Sequence[Sample]) -> FeatureImportance:
     task = samples[0].holdout.task
-    players, power = players_of(task), 1 if task.aim == "median" else 2
+    metric = "mae" if task.aim == "median" else task.target_kind.metrics[0]
+    players, power = players_of(task), 1 if metric == "mae" else 2
     losses, intact, rng = np.zeros((REPEATS, len(players))), 0.0, np.random.default_rng(task.seed)
     n = sum(len(sample.holdout.y) for sample in samples)
     for fitted, (_, rows, y, _), _ in samples:
@@ -185,14 +187,14 @@ def by_permutation(model: str, split: str, samples: Sequence[Sample]) -> Explana
             shuffled = rows.take(np.concatenate([rng.permutation(len(y)) for _ in range(REPEATS)]))
             predicted = fitted.predict(_blend(repeated, shuffled, swapped)).reshape(REPEATS, -1)
             losses[:, j] += np.sum(np.abs(predicted - y) ** power, axis=1) / n
-    rises = pd.DataFrame(losses ** (1 / power) - intact ** (1 / power), columns=players)
-    rises = rises.loc[
-        :, (rises.abs().max() > 1e-9 * intact ** (1 / power)) | (np.arange(len(players)) < len(task.features))
-    ]
+    if metric == "rmse":
+        losses, intact = np.sqrt(losses), np.sqrt(intact)
+    rises = pd.DataFrame(losses - intact, columns=players)
+    rises = rises.loc[:, (rises.abs().max() > 1e-7 * intact) | (np.arange(len(players)) < len(task.features))]
     importance = _ranked(rises.mean())
     importance["sd"] = importance["feature"].map(rises.std())
-    how = f"rise in test {'MAE' if power == 1 else 'RMSE'} when a feature is shuffled"
-    return Explanation(model, split, "permutation", how, importance, rises)
+    how = f"rise in test {metric_name(metric)} when a feature is shuffled"
+    return FeatureImportance(model, split, "permutation", how, importance, rises)
 
 
 @dataclass(frozen=True, eq=False)
@@ -213,7 +215,9 @@ class _Held:
         return self.rows.earlier()
 
 
-def by_dependence(model: str, split: str, samples: Sequence[Sample], names: Sequence[str]) -> Explanation:
+def by_dependence(
+    model: str, split: str, samples: Sequence[Sample], names: Sequence[str]
+) -> FeatureImportance:
     """The mean prediction with a feature set, in every row, to each of a range of its training values."""
     first, curves = samples[0].holdout.task, []
     n = sum(len(sample.holdout.y) for sample in samples)
@@ -236,4 +240,4 @@ def by_dependence(model: str, split: str, samples: Sequence[Sample], names: Sequ
         )
     table = pd.concat(curves, ignore_index=True)
     importance = _ranked(table.groupby("feature", sort=False)["predicted"].agg(np.ptp))
-    return Explanation(model, split, "dependence", "partial dependence", importance, table)
+    return FeatureImportance(model, split, "dependence", "partial dependence", importance, table)

@@ -12,7 +12,7 @@ from panelproof.errors import LimitError, OptionError
 from panelproof.formula.model import spell_level
 
 MAX_GROUPS = 2000
-_TAKEN = ("split", "model", "n", "bias", "rmse", "mae", "r2")
+_TAKEN = ("split", "model", "n", "bias", "rmse", "mae", "r2", "brier", "log_loss", "auc")
 
 
 def group_labels(

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import pandas as pd
 
 from panelproof.errors import OptionError, UnsupportedError, check_choice
-from panelproof.predict.board.plots import rows, scores
+from panelproof.predict.board.plots import probabilities, rows, scores
 from panelproof.predict.board.plots.parts import metric_name
 from panelproof.predict.board.results import Which
-from panelproof.predict.board.scoring import METRICS
+from panelproof.predict.board.scoring import HIGHER_IS_BETTER
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -33,10 +33,9 @@ def plot(board: "Board", kind: str, choice: Choice) -> "Figure":
     )
     kinds = board.splits.loc[board.splits["split"].isin(board._splits(choice.split)), "kind"]
     # R² compares between splits only where they test the same rows.
-    default = "r2" if set(kinds) == {"random", "unit"} and kind in ("scores", "optimism") else "rmse"
-    return _PLOTS[kind](
-        board, choice._replace(metric=check_choice("metric", choice.metric or default, METRICS))
-    )
+    on_same_rows = set(kinds) == {"random", "unit"} and kind in ("scores", "optimism")
+    default = "r2" if on_same_rows and "r2" in board._kind.metrics else None
+    return _PLOTS[kind](board, choice._replace(metric=board._metric(choice.metric or default)))
 
 
 def _of_models(board: "Board", table: pd.DataFrame, choice: Choice) -> pd.DataFrame:
@@ -62,7 +61,7 @@ def _with_level(board: "Board", text: str) -> str:
 
 def _best_first(table: pd.DataFrame, metric: str) -> pd.DataFrame:
     """Models by their mean over the splits, which keep their order."""
-    means = table.groupby("model")[metric].transform("mean") * (-1 if metric == "r2" else 1)
+    means = table.groupby("model")[metric].transform("mean") * (-1 if metric in HIGHER_IS_BETTER else 1)
     keys = pd.DataFrame({"split": pd.factorize(table["split"])[0], "mean": means})
     return table.loc[keys.sort_values(["split", "mean"], kind="stable").index]
 
@@ -78,13 +77,13 @@ def _differences(board: "Board", choice: Choice) -> "Figure":
     table = _of_models(board, board.differences(choice.against, choice.split), choice)
     table = _best_first(table, choice.metric)
     label = _with_level(board, f"{metric_name(choice.metric)} less that of {choice.against}")
-    title = f"{'Right' if choice.metric == 'r2' else 'Left'} of zero beats {choice.against}"
+    title = f"{'Right' if choice.metric in HIGHER_IS_BETTER else 'Left'} of zero beats {choice.against}"
     return scores.estimates(table, choice.metric, label=label, title=title, reference=0)
 
 
 def _optimism(board: "Board", choice: Choice) -> "Figure":
     table = _of_models(board, board.optimism(choice.split), choice)
-    change = "Rise" if choice.metric == "r2" else "Fall"
+    change = "Rise" if choice.metric in HIGHER_IS_BETTER else "Fall"
     label = _with_level(board, f"{change} in {metric_name(choice.metric)}")
     title = f"Optimism against {board._hardest(board._splits(choice.split))}"
     return scores.estimates(table, choice.metric, label=label, title=title, reference=0)
@@ -102,7 +101,11 @@ def _by(board: "Board", choice: Choice) -> "Figure":
             table, choice.metric, series=along, label=_with_level(board, label), title=title
         )
     wide = table.pivot(index=along, columns="model", values=choice.metric)[table["model"].unique()]
-    worst = wide.mean(axis=1).sort_values(ascending=choice.metric == "r2", kind="stable").index[:MOST_ROWS]
+    worst = (
+        wide.mean(axis=1)
+        .sort_values(ascending=choice.metric in HIGHER_IS_BETTER, kind="stable")
+        .index[:MOST_ROWS]
+    )
     if len(wide) > MOST_ROWS:
         title += f", worst {MOST_ROWS}"
     return scores.cells(wide.loc[worst], label=label, title=title)
@@ -124,6 +127,19 @@ def _predictions(board: "Board", choice: Choice) -> "Figure":
     split = _one_split(board, choice)
     table = pd.concat([board._errors_of(*pair) for pair in board._pairs(choice.model, split)])
     return rows.actual_and_predicted(table, board.about["target"], f"Test rows ({split})")
+
+
+def _calibration(board: "Board", choice: Choice) -> "Figure":
+    table = board.calibration(choice.model, split := _one_split(board, choice))
+    title = f"Calibration for {board.about['target']} ({split})"
+    return probabilities.calibration_curves(table, _with_level(board, "Share of events"), title)
+
+
+def _roc(board: "Board", choice: Choice) -> "Figure":
+    table = board.roc(choice.model, split := _one_split(board, choice))
+    scored = board.scores[(board.scores["split"] == split) & board.scores["model"].isin(table["model"])]
+    labels = {row.model: f"{row.model}, AUC {row.auc:.3f}" for row in _best_first(scored, "auc").itertuples()}
+    return probabilities.roc_curves(table, labels, f"ROC curves for {board.about['target']} ({split})")
 
 
 def _two_by_two(board: "Board", choice: Choice) -> "Figure":
@@ -209,5 +225,6 @@ _PLOTS: dict[str, Callable[["Board", Choice], "Figure"]] = {
     for draw in (
         *(_scores, _differences, _optimism, _by, _errors, _predictions, _two_by_two, _history),
         *(_coverage, _intervals, _seeds, _trials, _coefficients, _rankings, _outperformers, _clusters),
+        *(_calibration, _roc),
     )
 }

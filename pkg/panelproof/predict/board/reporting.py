@@ -9,7 +9,7 @@ from panelproof.errors import listing
 from panelproof.predict.board.describing import own_past
 from panelproof.predict.board.plots.parts import metric_name
 from panelproof.predict.board.results import spell
-from panelproof.predict.board.scoring import METRICS
+from panelproof.predict.inputs.targets import YES_NO
 from panelproof.predict.running.jobs import FAILED, OK, UNSUPPORTED
 from panelproof.report.page import Listing, Picture, Section, cell_text
 
@@ -26,7 +26,7 @@ _MEANINGS = {
 }
 
 
-def _compact(table: pd.DataFrame, *also: str) -> pd.DataFrame:
+def _compact(board: "Board", table: pd.DataFrame, *also: str) -> pd.DataFrame:
     """Each metric and its interval in one cell."""
 
     def cell(numbers: np.ndarray, largest: float) -> str:
@@ -37,7 +37,7 @@ def _compact(table: pd.DataFrame, *also: str) -> pd.DataFrame:
         return f"{value} [{low}, {high}]" if low else value
 
     shown = {"model": table["model"].tolist()}
-    for metric in METRICS:
+    for metric in board._kind.metrics:
         values = table[[metric, f"{metric}_low", f"{metric}_high"]].to_numpy(dtype=float)
         shown[metric_name(metric)] = [cell(row, table[metric].abs().max()) for row in values]
     return pd.DataFrame({**shown, **{name: table[name].tolist() for name in also}})
@@ -50,7 +50,7 @@ def _ranked(board: "Board", label: str) -> tuple[pd.DataFrame, list[str]]:
         f"{', '.join(alike['model'])}{_VERDICTS[status]}: {note}"
         for (status, note), alike in rows[rows["note"] != ""].groupby(["status", "note"], sort=False)
     ]
-    return rows[rows["status"] == OK].sort_values("rmse", kind="stable"), remarks
+    return rows[rows["status"] == OK].sort_values(board._metric(None), kind="stable"), remarks
 
 
 def _information(board: "Board") -> list[str]:
@@ -74,15 +74,18 @@ def _information(board: "Board") -> list[str]:
 
 
 def summary(board: "Board") -> str:
-    lines = [f"Predicting {board.about['target']}"]
+    lines, metric = [f"Predicting {board.about['target']}"], board._metric(None)
     optimism = board.optimism() if board.splits["scheme"].nunique() > 1 and len(board.errors) else None
     for label in board.splits["split"]:
         scored, remarks = _ranked(board, label)
         lines += ["", f"{label} ({scored['n'].max():,} test rows)" if len(scored) else label]
-        shown = _compact(scored, "aim")
+        shown = _compact(board, scored, "aim")
         if optimism is not None and len(own := optimism[optimism["split"] == label]):
-            shown["optimism"] = shown["model"].map(own.set_index("model")["rmse"]).map(cell_text)
-            remarks.insert(0, f"Optimism: how much lower the RMSE is than under ({own['against'].iloc[0]}).")
+            shown["optimism"] = shown["model"].map(own.set_index("model")[metric]).map(cell_text)
+            remarks.insert(
+                0,
+                f"Optimism: how much lower the {metric_name(metric)} is than under ({own['against'].iloc[0]}).",
+            )
         lines += [shown.to_string(index=False), *remarks] if len(scored) else remarks
     return "\n".join([*lines, "", *_information(board)])
 
@@ -91,10 +94,12 @@ def sections(board: "Board") -> list[Section]:
     scores: list[Any] = [Picture(board.plot(), "Each model's score on the test rows.")]
     for label, kind in board.splits[["split", "kind"]].to_numpy():
         scored, remarks = _ranked(board, label)
-        scores.append(Section(label, [_MEANINGS[kind], _compact(scored, "bias", "n", "aim"), *remarks]))
+        scores.append(
+            Section(label, [_MEANINGS[kind], _compact(board, scored, "bias", "n", "aim"), *remarks])
+        )
     found = [Section("Scores", scores)]
     if len(board.errors):
-        parts = (_splits, _differences, _where, _forms, _refits, _tuning)
+        parts = (_splits, _differences, _probabilities, _where, _forms, _refits, _tuning)
         found += [section for part in parts for section in part(board)]
     about = board.about
     facts = [about["panel"], f"Features: {listing(about['features'], 200) or 'none'}.", *_information(board)]
@@ -110,15 +115,16 @@ def sections(board: "Board") -> list[Section]:
 def _splits(board: "Board") -> list[Section]:
     found = []
     if board.splits["scheme"].nunique() > 1 and len(optimism := board.optimism()):
+        first, second, third = map(metric_name, board._kind.metrics)
         text = (
             f"How much better each model looks than under ({optimism['against'].iloc[-1]}): "
-            "the fall in RMSE and MAE, and the rise in R²."
+            f"the fall in {first} and {second}, and the rise in {third}."
         )
-        found.append(Section("Optimism", [text, board.plot("optimism"), _compact(optimism, "split")]))
+        found.append(Section("Optimism", [text, board.plot("optimism"), _compact(board, optimism, "split")]))
     if board.splits["history"].nunique() > 1:
         tables = [
             Listing(board.by_history(m), f"{metric_name(m)} by the number of earlier waves")
-            for m in ("mae", "rmse")
+            for m in board._kind.metrics[1::-1]
         ]
         found.append(Section("Length of history", [board.plot("history"), *tables]))
     return found
@@ -134,13 +140,27 @@ def _differences(board: "Board") -> list[Section]:
         f"Each model's score less that of {against}, on the same resamples of units. "
         "An interval that holds zero leaves the order open."
     )
-    tables = [Listing(_compact(part), str(label)) for label, part in table.groupby("split", sort=False)]
+    tables = [
+        Listing(_compact(board, part), str(label)) for label, part in table.groupby("split", sort=False)
+    ]
     return [Section("Paired differences", [text, board.plot("differences", against=against), *tables])]
+
+
+def _probabilities(board: "Board") -> list[Section]:
+    if board._kind is not YES_NO:
+        return []
+    label = board._hardest(board.errors["split"].unique().tolist())
+    meaning = "On the diagonal, the event came as often as the model said. Each dot is a band of test rows."
+    blocks = [Picture(board.plot("calibration", split=label), meaning)]
+    if board.scores.loc[board.scores["split"] == label, "auc"].notna().any():
+        meaning = "The nearer to the top left corner, the better a model tells events from the other rows."
+        blocks.append(Picture(board.plot("roc", split=label), meaning))
+    return [Section("Calibration and ROC curves", blocks)]
 
 
 def _where(board: "Board") -> list[Section]:
     label = board._hardest(board.errors["split"].unique().tolist())
-    blocks = [board.plot("predictions", split=label)]
+    blocks = [] if board._kind is YES_NO else [board.plot("predictions", split=label)]
     if 1 < board.errors.loc[board.errors["split"] == label, "time"].nunique() <= 500:
         blocks.append(board.plot("by", split=label))
     blocks.append(board.plot("by", by="unit", split=label))
@@ -157,15 +177,18 @@ def _forms(board: "Board") -> list[Section]:
     cells = {each: board.two_by_two(split=each) for each in board.errors["split"].unique()}
     if whole := {each: table for each, table in cells.items() if table.notna().all(axis=None)}:
         tables = [
-            Listing(table, f"Mean RMSE of the models that were raced both ways ({each})")
+            Listing(
+                table,
+                f"Mean {metric_name(board._metric(None))} of the models that were raced both ways ({each})",
+            )
             for each, table in whole.items()
         ]
         found.append(Section("Form against unit encoding", tables))
     slopes = board.coefficients(split=label)
     # Slopes on a log or link scale would not compare with the others.
     names = [name for name in slopes["model"].unique() if not name.startswith("log_linear")][:4]
-    counts = board.fits["count"].any()
-    if names := names[:1] if counts else names:
+    has_links = board.fits["count"].any() or board._kind is YES_NO
+    if names := names[:1] if has_links else names:
         found.append(Section("Coefficients", [board.plot("coefficients", model=names, split=label)]))
     if len(board.rankings(split=label)):
         found.append(Section("Wald rankings", [board.plot("rankings", split=label)]))
@@ -185,7 +208,7 @@ def _refits(board: "Board") -> list[Section]:
         )
     if "seeds" in board.refits:
         seeds = board.refits["seeds"].groupby(["split", "model"], sort=False)
-        table = seeds[list(METRICS)].agg(["mean", "std"])
+        table = seeds[list(board._kind.metrics)].agg(["mean", "std"])
         table["seeds", ""] = seeds.size()
         found.append(Section("Spread over seeds", [table]))
     return found

@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 
 from panelproof.data.coding import encode
-from panelproof.errors import OptionError, UnsupportedError, check_choice, did_you_mean
+from panelproof.errors import OptionError, UnsupportedError, check_choice, did_you_mean, whole
 from panelproof.predict.board import scoring, units
 from panelproof.predict.board.grouping import group_labels
-from panelproof.predict.board.scoring import METRICS, Resampling
+from panelproof.predict.board.scoring import HIGHER_IS_BETTER, Resampling
+from panelproof.predict.inputs.targets import NUMBER, TARGET_KINDS, YES_NO, TargetKind
 from panelproof.predict.running.jobs import OK
 from panelproof.predict.splitting.splits import Split
 from panelproof.records import plain
@@ -30,7 +31,8 @@ class Results:
 
     Attributes:
         scores: A row for each split and model: RMSE, MAE and R² over all test rows, each with `_low` and
-            `_high`; `bias`, the mean of predicted less actual; `n`; `aim`; `status`; and `note`.
+            `_high`; `bias`, the mean of predicted less actual; `n`; `aim`; `status`; and `note`. For a
+            yes/no target, `brier`, `log_loss` and `auc` come first.
         errors: The columns of `predictions`, with each row's `horizon` and signed `error`.
         fits: A row for each split, model and fold, with its seconds and, as JSON, what it chose.
         splits: Each split's label, kind, history and number of folds.
@@ -57,6 +59,17 @@ class Results:
     @property
     def _resampling(self) -> Resampling:
         return Resampling(self.about["level"], self.about["resamples"], self.about["seed"])
+
+    @property
+    def _kind(self) -> TargetKind:
+        # Release 0.1.0 scored every target as a number.
+        return TARGET_KINDS[self.about.get("target_kind", NUMBER.name)]
+
+    def _metric(self, given: str | None) -> str:
+        return check_choice("metric", given or self._kind.metrics[0], scoring.metrics_for(self._kind))
+
+    def _score(self, frames: Sequence[pd.DataFrame], against: int | None = None) -> pd.DataFrame:
+        return scoring.score(frames, self._kind, self._resampling, against)
 
     @cached_property
     def _positions(self) -> dict[Any, np.ndarray]:
@@ -121,13 +134,14 @@ class Results:
     def differences(self, against: str = "persistence", split: Which = None) -> pd.DataFrame:
         """Each model's metrics less those of `against`, with intervals from resampling the same units.
 
-        A negative `rmse` or `mae` is better than `against`, and clearly so if `_high` is negative too.
+        A negative error or loss is better than `against`, and clearly so if `_high` is negative too. For `r2`
+        and `auc`, a positive difference is better.
         """
         tables = []
         for label, _ in self._pairs(against, split):
             names = self._scored(label)
             frames = [self._errors_of(label, name) for name in names]
-            table = scoring.score(frames, self._resampling, names.index(against))
+            table = self._score(frames, names.index(against))
             tables.append(
                 labelled(table, split=label, model=names, against=against).drop(names.index(against))
             )
@@ -140,7 +154,7 @@ class Results:
             against: The split to hold the others against. By default the hardest that is not random.
 
         Returns:
-            The fall in RMSE and in MAE, and the rise in R². Positive values flatter the model.
+            The fall in each error or loss, and the rise in R² and AUC. Positive values flatter the model.
         """
         splits, tables = self.splits.set_index("split"), []
         if splits["scheme"].nunique() < 2:
@@ -150,8 +164,8 @@ class Results:
             alike = splits.index[splits["history"].fillna(0) == splits["history"].fillna(0)[strict]]
             served = [label for label in alike if (label, name) in self._positions]
             frames = [self._errors_of(label, name) for label in served]
-            table = scoring.score(frames, self._resampling, served.index(strict))
-            for metric in ("rmse", "mae"):
+            table = self._score(frames, served.index(strict))
+            for metric in set(scoring.metrics_for(self._kind)).difference(HIGHER_IS_BETTER):
                 ends = [metric, f"{metric}_low", f"{metric}_high"]
                 table[ends] = 0 - table[ends].to_numpy()[:, [0, 2, 1]]
             tables.append(
@@ -177,24 +191,26 @@ class Results:
             names = [name for each, name in pairs if each == label]
             frames = [self._errors_of(label, name) for name in names]
             if isinstance(by, str) and by == "unit":
-                parts = zip(names, map(scoring.score_each_unit, frames), strict=True)
-                tables += [labelled(table, split=label, model=name) for name, table in parts]
+                for name, frame in zip(names, frames, strict=True):
+                    tables.append(
+                        labelled(scoring.score_each_unit(frame, self._kind), split=label, model=name)
+                    )
                 continue
             column, groups = group_labels(by, frames[0], self._column, self.about["times"])
             for group, positions in groups:
-                table = scoring.score([frame.iloc[positions] for frame in frames], self._resampling)
+                table = self._score([frame.iloc[positions] for frame in frames])
                 tables.append(labelled(table, split=label, model=names, **{column: group}))
         return pd.concat(tables, ignore_index=True)
 
     def two_by_two(
-        self, metric: str = "rmse", models: Sequence[str] | None = None, split: Which = None
+        self, metric: str | None = None, models: Sequence[str] | None = None, split: Which = None
     ) -> pd.DataFrame:
         """The mean `metric` of linear and of flexible models, without and with an effect for each unit.
 
         It is a mean and not the best, so that no model is picked by its test score. Unless `models` names them,
         it takes only those that were raced both ways, such as "forest" and "forest+unit", or "ols" and "fe_trend".
         """
-        metric, labels = check_choice("metric", metric, METRICS), self._splits(split)
+        metric, labels = self._metric(metric), self._splits(split)
         # Units can be encoded only under a split that has seen them.
         seen = self.splits.loc[self.splits["kind"].isin(["time", "random"]), "split"].tolist()
         label = self._hardest([each for each in labels if each in seen] or labels)
@@ -207,14 +223,63 @@ class Results:
         cells = cells.reindex(index=["linear", "flexible"], columns=[False, True])
         return cells.set_axis(pd.Index(["without unit", "with unit"], name=metric), axis=1)
 
-    def by_history(self, metric: str = "mae") -> pd.DataFrame:
-        """The wave-sensitivity table: `metric` for each split and model, by the number of earlier waves."""
+    def by_history(self, metric: str | None = None) -> pd.DataFrame:
+        """The wave-sensitivity table: `metric` for each split and model, by the number of earlier waves.
+
+        By default it is the MAE or, for a yes/no target, the log loss.
+        """
         if "history" not in self.scores:
             raise UnsupportedError("This comparison has no history. Give compare history=[1, 2, 3].")
         rows = self.scores.assign(split=self.scores["split"].map(self.splits.set_index("split")["scheme"]))
         order = pd.MultiIndex.from_frame(rows[["split", "model"]].drop_duplicates())
-        metric = check_choice("metric", metric, scoring.WITH_INTERVALS)
+        metric = check_choice(
+            "metric", metric or self._kind.metrics[1], scoring.with_intervals(scoring.metrics_for(self._kind))
+        )
         return rows.pivot(index=["split", "model"], columns="history", values=metric).loc[order]
+
+    def _probabilities(
+        self, what: str, model: str | Sequence[str] | None, split: Which
+    ) -> list[tuple[str, str]]:
+        if self._kind is not YES_NO:
+            raise UnsupportedError(
+                f"{what} is for a yes/no target, and this board scores {self.about['target']} as a number. "
+                "Compare on a condition, such as I(y > 0)."
+            )
+        return self._pairs(model, split)
+
+    def calibration(
+        self, model: str | Sequence[str] | None = None, split: Which = None, bins: int = 10
+    ) -> pd.DataFrame:
+        """For a yes/no target, how often the event came in each band of predicted probability.
+
+        Args:
+            model: The models to show. By default, all.
+            split: The split to show. By default, all.
+            bins: The number of bands, of about equal size. Rows with one probability stay together.
+
+        Returns:
+            Each band's mean `predicted`, its `observed` share of events with `_low` and `_high`, and `n`.
+        """
+        bins, tables = whole("bins", bins, 1, 100), []
+        for label, name in self._probabilities("Calibration", model, split):
+            table = scoring.calibration(self._errors_of(label, name), bins, self._resampling)
+            tables.append(labelled(table, split=label, model=name))
+        return pd.concat(tables, ignore_index=True)
+
+    def roc(self, model: str | Sequence[str] | None = None, split: Which = None) -> pd.DataFrame:
+        """For a yes/no target, the false and true positive rates of saying yes from each `threshold` up."""
+        from sklearn.metrics import roc_curve
+
+        tables, columns = [], ("false_positive_rate", "true_positive_rate", "threshold")
+        for label, name in self._probabilities("A ROC curve", model, split):
+            rows = self._errors_of(label, name)
+            if rows["actual"].nunique() < 2:
+                raise UnsupportedError(f"A ROC curve needs both outcomes, and ({label}) tests only one.")
+            table = pd.DataFrame(
+                dict(zip(columns, roc_curve(rows["actual"], rows["predicted"]), strict=True))
+            )
+            tables.append(labelled(table, split=label, model=name))
+        return pd.concat(tables, ignore_index=True)
 
     def _records(self, model: str | Sequence[str] | None = None, split: Which = None) -> list[dict[str, Any]]:
         pairs = set(self._pairs(model, split))

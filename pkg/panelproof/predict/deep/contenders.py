@@ -1,6 +1,7 @@
 """The networks as models of `pp.compare`."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,18 +10,20 @@ from sklearn.base import clone
 from panelproof.errors import UnsupportedError, check_choice
 from panelproof.extras import require
 from panelproof.predict.deep.examples import Sequences
+from panelproof.predict.deep.forecasts import HORIZON, Forecasts
 from panelproof.predict.deep.network import Network
 from panelproof.predict.deep.search import Search
 from panelproof.predict.deep.settings import ARCHITECTURES, blueprint_of, recipe_of
 from panelproof.predict.deep.windows import from_rows
+from panelproof.predict.inputs.changes import changes_of
 from panelproof.predict.inputs.design import TREND
 from panelproof.predict.inputs.rows import Rows
+from panelproof.predict.inputs.targets import COUNT, NUMBER, TargetKind
 from panelproof.predict.inputs.task import Task
 from panelproof.predict.models.base import Attribution, Fitted, Model, Settings
 
 WAVES_WITHOUT_HISTORY = 5
 FEWEST_ROWS = 4
-HORIZON = "(horizon)"
 # Five seeds let each fifth of the training units stop one of them early, so that all are learned from.
 BY_BUDGET: dict[str, dict[str, int]] = {
     "small": {"units": 16, "filters": 16, "head": 16, "epochs": 30, "patience": 5},
@@ -53,8 +56,42 @@ class Contender(Model):
     chosen: Settings | None = None
     grid: Settings | None = None  # from ("gru", {"units": [16, 32]})
     fits_slowly = True
+    in_forecasts = (
+        "read the target's own past as a sequence, with one fit for all horizons to its change since the origin, "
+        "added to a ridge regression (or to its level, for small counts, yes/no targets and under a log link)"
+    )
 
     def fit(self, task: Task) -> Fitted:
+        changes = changes_of(task)
+        if changes is None or (not changes.in_levels and self._needs_levels()):
+            return self._fit_levels(task)
+        posed = Forecasts(task, changes, _Window.of(task).sequences)
+        if len(posed.y) < FEWEST_ROWS:
+            return self._fit_levels(task)
+        network, fitted = self._train(task, posed.kind, posed.training, posed.y)
+        forecast = posed.forecaster(network.predict, fitted.aim)
+
+        @cache
+        def from_features() -> Fitted:
+            return self.fixed(fitted.settings)._fit_levels(task)
+
+        def predict(rows: Rows) -> np.ndarray:
+            # A unit with no target yet has no change to predict.
+            is_new, predicted = np.isnan(rows.earlier().last), np.empty(len(rows))
+            if is_new.any():
+                predicted[is_new] = from_features().predict(rows.take(np.flatnonzero(is_new)))
+            if not is_new.all():
+                predicted[~is_new] = forecast(rows.take(np.flatnonzero(~is_new)))
+            return predicted.clip(*task.limits)
+
+        return replace(fitted, predict=predict)
+
+    def _needs_levels(self) -> bool:
+        """Whether the user asked for a log link, which cannot give a fall."""
+        network = self.estimator.network if isinstance(self.estimator, Search) else self.estimator
+        return bool(network.count) or network.loss == "poisson" or network.link == "log"
+
+    def _fit_levels(self, task: Task) -> Fitted:
         rows, actual = task.staged
         if len(actual) < FEWEST_ROWS:
             raise UnsupportedError(
@@ -62,25 +99,32 @@ class Contender(Model):
                 f"and this fold has {len(actual)}."
             )
         window = _Window.of(task)
-        data = window.read(rows)
-        estimator = self._estimator_for(task, data).fit(data, actual)
-        searched = isinstance(estimator, Search)
-        network = estimator.best_estimator_ if searched else estimator
-        return Fitted(
+        network, fitted = self._train(task, task.target_kind, window.read(rows), actual)
+        return replace(
+            fitted,
             predict=lambda rows: network.predict(window.read(rows)),
-            settings=estimator.best_params_ if searched else dict(self.chosen or {}),
-            space=estimator.space_ if searched else {},
-            trials=_trials(estimator),
-            aim="median" if network.loss_ == "absolute" else "mean",
             explain=lambda rows, background: _attribution(
                 network, window.read(rows), window.read(background)
             ),
         )
 
-    def fixed(self, settings: Settings) -> Model:
+    def _train(self, task: Task, kind: TargetKind, data: Sequences, y: np.ndarray) -> tuple[Network, Fitted]:
+        """The network, and what the board keeps of it. The caller says how it predicts from `Rows`."""
+        estimator = self._estimator_for(task, kind, data).fit(data, y)
+        searched = isinstance(estimator, Search)
+        network = estimator.best_estimator_ if searched else estimator
+        return network, Fitted(
+            predict=network.predict,
+            settings=estimator.best_params_ if searched else dict(self.chosen or {}),
+            space=estimator.space_ if searched else {},
+            trials=_trials(estimator),
+            aim={"absolute": "median", "log_loss": "probability"}.get(network.loss_, "mean"),
+        )
+
+    def fixed(self, settings: Settings) -> "Contender":
         return Contender(self.estimator, self.name, self.by_budget, dict(settings))
 
-    def _estimator_for(self, task: Task, data: Sequences) -> Any:
+    def _estimator_for(self, task: Task, kind: TargetKind, data: Sequences) -> Any:
         search = self.estimator if isinstance(self.estimator, Search) else None
         network = clone(search.network if search else self.estimator)
         if self.by_budget:
@@ -90,9 +134,11 @@ class Contender(Model):
             search = clone(search or Search(network)).set_params(space=self.grid)
         network.set_params(seed=network.seed + task.seed)
         if network.count is None:
-            network.set_params(count=task.count)
+            network.set_params(count=kind is COUNT)
         if network.loss == "auto" and task.aim == "median":
             network.set_params(loss="absolute")
+        if network.loss == "auto" and kind is NUMBER and not network.count:
+            network.set_params(loss="squared")
         if network.validate_on == "auto":
             by_periods = (task.forecasts or np.ptp(data.unit_codes) == 0) and np.ptp(data.periods) > 0
             network.set_params(validate_on="periods" if by_periods else "units")
@@ -153,10 +199,13 @@ class _Window:
             "horizon" if task.forecasts else clock,
         )
 
-    def read(self, rows: Rows) -> Sequences:
-        data = from_rows(
+    def sequences(self, rows: Rows) -> Sequences:
+        return from_rows(
             rows, self.target, self.waves, has_past=self.has_past, varying=self.varying, beside=self.beside
         )
+
+    def read(self, rows: Rows) -> Sequences:
+        data = self.sequences(rows)
         if self.clock is None:
             return data
         static = np.column_stack([data.static, getattr(rows, self.clock)])

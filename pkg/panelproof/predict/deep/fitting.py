@@ -9,9 +9,10 @@ import numpy as np
 from panelproof.predict.deep.encoding import Inputs, SequenceEncoder
 from panelproof.predict.deep.examples import Sequences, validation_axis, validation_rows
 from panelproof.predict.deep.graphs import Graphs, graphs_for
-from panelproof.predict.deep.outcome import ResponseScale, fit_outcome, holds_counts, settle_loss
+from panelproof.predict.deep.outcome import ResponseScale, fit_outcome, settle_loss
 from panelproof.predict.deep.settings import Blueprint, Recipe
 from panelproof.predict.deep.training import Labelled, repays_xla, train
+from panelproof.predict.inputs.targets import COUNT, target_kind_of
 
 
 class Member(NamedTuple):
@@ -50,9 +51,9 @@ def fit_ensemble(
     tick: Callable[[], object] = lambda: None,
 ) -> SeedEnsemble:
     """With `refit`, a member that stopped on the last periods is trained again, as long, on all of them."""
-    counts = holds_counts(actual) if recipe.is_count is None else recipe.is_count
-    loss, log_link = settle_loss(recipe.loss, recipe.link, actual, counts)
-    shift = 1.0 if counts else 0.01 * float(actual.mean())
+    kind = target_kind_of(actual, recipe.is_count)
+    loss, log_link = settle_loss(recipe.loss, recipe.link, actual, kind)
+    shift = 1.0 if kind is COUNT else 0.01 * float(actual.mean())
     encoder = SequenceEncoder.learn(data, shift if log_link else None)
     everything = Labelled(encoder.encode(data), actual)
     graphs = graphs_for(blueprint, encoder.shape)

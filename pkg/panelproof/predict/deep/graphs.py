@@ -169,6 +169,8 @@ class Graphs:
 
 def _loss_slope(loss: str, log_link: bool, actual: Any, linear: Any, ceiling: Any) -> Any:
     """The derivative of each row's loss by its linear predictor."""
+    if loss == "log_loss":
+        return tf.sigmoid(linear) - actual
     predicted = tf.exp(tf.minimum(linear, ceiling)) if log_link else linear
     error = predicted - actual
     if loss == "poisson":

@@ -39,9 +39,9 @@ class Network(RegressorMixin, BaseEstimator):
             features that do not help. It is divided by the square root of the number of rows. 0 turns it off.
         layer_norm: Normalise each convolution or, without any, each dense or recurrent layer.
         residual: Add a skip around each of the same layers.
-        loss: "squared" or "poisson" for the mean, or "absolute" for the median. "auto" is "poisson" for
-            counts and "squared" otherwise.
-        count: Whether the target is a count. By default, if every training value is a whole number from 0.
+        loss: "squared" or "poisson" for the mean, or "absolute" for the median; "log_loss" for the
+            probability of a 0/1 target. "auto" is that for 0 and 1, "poisson" for counts, and else "squared".
+        count: Whether the target is a count. By default, if its training values are 0, 1, 2 and so on.
         link: "log" keeps predictions positive. "auto" uses it for counts and for the Poisson loss.
         optimizer: "adam" or "sgd".
         learning_rate: The optimiser's rate.
@@ -137,7 +137,7 @@ class Network(RegressorMixin, BaseEstimator):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        """One prediction for each row of `X`, in the target's units."""
+        """One prediction for each row of `X`, in the target's units. For 0 and 1 it is a probability."""
         check_is_fitted(self)
         data = as_sequences(X)
         # A matrix product can round a row differently by its place in the batch.

@@ -7,10 +7,12 @@ the network has only the departures from it to learn.
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import xlogy
+from scipy.special import expit, logit, xlogy
 
 from panelproof.errors import DataError
 from panelproof.predict.deep.encoding import Inputs
+from panelproof.predict.inputs.targets import COUNT, YES_NO, TargetKind, short_of_certain
+from panelproof.results.families import BINOMIAL, GAUSSIAN, POISSON, Family
 
 # A log link is capped at this multiple of the largest training value.
 HEADROOM = 20
@@ -19,14 +21,12 @@ RIDGE = 1e-2
 
 
 def mean_loss(loss: str, actual: np.ndarray, predicted: np.ndarray) -> float:
-    """Mean squared error, mean absolute error or mean Poisson deviance."""
+    """Mean squared error, mean absolute error, mean Poisson deviance or log loss."""
+    if loss == "log_loss":
+        return float(-np.mean(np.log(1 - np.abs(actual - predicted))))
     if loss == "poisson":
         return float(2 * np.mean(xlogy(actual, actual / np.maximum(predicted, 1e-30)) - actual + predicted))
     return float(np.mean(np.abs(actual - predicted) ** (2 if loss == "squared" else 1)))
-
-
-def holds_counts(values: np.ndarray) -> bool:
-    return bool(np.all((values >= 0) & (values == np.floor(values))))
 
 
 @dataclass(frozen=True)
@@ -51,19 +51,31 @@ class ResponseScale:
 
     def predict(self, scores: np.ndarray | float, inputs: Inputs) -> np.ndarray:
         linear = self.anchor(inputs) + self.spread * np.asarray(scores, dtype=float)
+        if self.loss == "log_loss":
+            return expit(linear.clip(-self.ceiling, self.ceiling))
         return self.centre + self.scale * (
             np.exp(np.minimum(linear, self.ceiling)) if self.log_link else linear
         )
 
     def steepness(self, predicted: np.ndarray) -> np.ndarray:
         """The derivative of a prediction by its linear predictor."""
+        if self.loss == "log_loss":
+            is_free = np.abs(logit(predicted)) < self.ceiling - 1e-6
+            return np.where(is_free, predicted * (1 - predicted), 0)
         if not self.log_link:
             return np.full(len(predicted), self.scale)
         return np.where(predicted < self.scale * np.exp(self.ceiling), predicted, 0)
 
 
-def settle_loss(loss: str, link: str, actual: np.ndarray, counts: bool) -> tuple[str, bool]:
+def settle_loss(loss: str, link: str, actual: np.ndarray, kind: TargetKind) -> tuple[str, bool]:
     """The loss that "auto" stands for, and whether predictions pass through a log link."""
+    counts = kind is COUNT
+    if loss == "log_loss" or (loss == "auto" and kind is YES_NO and link == "auto"):
+        if kind is not YES_NO or link == "log":
+            raise DataError(
+                "loss='log_loss' needs a target of 0 and 1, and neither count=True nor link='log'."
+            )
+        return "log_loss", False
     if loss == "auto":
         loss = "poisson" if counts else "squared"
     reasons = {"count=True": counts, "loss='poisson'": loss == "poisson", "link='log'": link == "log"}
@@ -76,11 +88,14 @@ def settle_loss(loss: str, link: str, actual: np.ndarray, counts: bool) -> tuple
 def fit_outcome(
     loss: str, log_link: bool, inputs: Inputs, actual: np.ndarray, anchored: bool
 ) -> ResponseScale:
+    past = inputs.sequence[:, :, 0] if anchored else np.empty((len(actual), 0))
+    design = np.column_stack([np.ones(len(actual)), past])
+    if loss == "log_loss":
+        return _fit_probability(design, inputs, actual)
     centre = 0.0 if log_link else float(actual.mean())
     scale = float(actual.mean() if log_link else actual.std()) or 1.0
     scaled = (actual - centre) / scale
-    past = inputs.sequence[:, :, 0] if anchored else np.empty((len(actual), 0))
-    intercept, *slopes = _regress(np.column_stack([np.ones(len(actual)), past]), scaled, log_link).tolist()
+    intercept, *slopes = _regress(design, scaled, POISSON if log_link else GAUSSIAN).tolist()
     ceiling = float(np.log(HEADROOM * max(scaled.max(), 1)))
     outcome = ResponseScale(loss, log_link, centre, scale, ceiling, intercept, slopes)
     fitted = outcome.scaled(outcome.predict(0.0, inputs))
@@ -92,8 +107,18 @@ def fit_outcome(
     )
 
 
-def _regress(design: np.ndarray, scaled: np.ndarray, log_link: bool) -> np.ndarray:
-    """Least squares, or Poisson regression by reweighting. The sums avoid BLAS, whose order follows its threads."""
+def _fit_probability(design: np.ndarray, inputs: Inputs, actual: np.ndarray) -> ResponseScale:
+    """The score is in log odds, up to those of half an event in one more row."""
+    softened = short_of_certain(actual, len(actual))
+    intercept, *slopes = _regress(design, softened, BINOMIAL).tolist()
+    outcome = ResponseScale(
+        "log_loss", False, 0.0, 1.0, float(np.log(2 * len(actual) + 1)), intercept, slopes
+    )
+    return replace(outcome, typical_loss=mean_loss("log_loss", actual, outcome.predict(0.0, inputs)))
+
+
+def _regress(design: np.ndarray, scaled: np.ndarray, family: Family) -> np.ndarray:
+    """Least squares, reweighted under a link. The sums avoid BLAS, whose order follows its threads."""
     penalty = RIDGE * np.diag(np.arange(design.shape[1]) > 0)
 
     def solve(weights: np.ndarray, response: np.ndarray) -> np.ndarray:
@@ -101,12 +126,14 @@ def _regress(design: np.ndarray, scaled: np.ndarray, log_link: bool) -> np.ndarr
         gram = np.einsum("ni,nj->ij", weighted, design)
         return np.linalg.solve(gram + penalty, np.einsum("ni,n->i", weighted, response))
 
-    if not log_link:
+    if family.is_normal:
         return solve(np.ones(len(scaled)), scaled)
-    linear = np.log((scaled + 1) / 2)
+    link = family.link()
+    linear = link.apply((scaled + (0.5 if family.has_trials else 1)) / 2)
     for _ in range(25):
-        mean, before = np.exp(linear), linear
-        coefficients = solve(mean, linear + scaled / mean - 1)
+        mean, before = link.invert(linear), linear
+        variance = family.variance(mean)
+        coefficients = solve(variance, linear + scaled / variance - mean / variance)
         linear = np.clip(np.einsum("ni,i->n", design, coefficients), -20, 20)
         if np.abs(linear - before).max() < 1e-6:
             break

@@ -10,7 +10,7 @@ import numpy as np
 from panelproof.errors import OptionError, check_choice, whole
 
 ARCHITECTURES = ("dnn", "cnn", "lstm", "gru", "cnn_lstm", "cnn_gru")
-LOSSES = ("squared", "absolute", "poisson")
+LOSSES = ("squared", "absolute", "poisson", "log_loss")
 FRONT_END = ("conv_layers", "filters", "filter_schedule", "kernel", "dilation", "stride", "spatial_dropout")
 MOST_LAYERS, MOST_UNITS, MOST_WAVES, MOST_SEEDS = 12, 2048, 1000, 100
 

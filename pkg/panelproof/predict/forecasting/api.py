@@ -28,12 +28,14 @@ from panelproof.predict.forecasting.future import columns_in, extended, times_of
 from panelproof.predict.forecasting.result import INNER_SHARE, Forecast
 from panelproof.predict.inputs.cautions import note_gaps, warn_of_copied_waves
 from panelproof.predict.inputs.rows import pose
+from panelproof.predict.inputs.targets import YES_NO
 from panelproof.predict.inputs.task import Holdout, Setup, Task
 from panelproof.predict.inputs.variables import names_in, read_table
 from panelproof.predict.models.base import Model
+from panelproof.predict.models.probabilities import likely_outcomes
 from panelproof.predict.models.registry import read_models
 from panelproof.predict.running.jobs import calibration_rows, conditions_of, predicted_rows
-from panelproof.predict.running.planning import MAX_HISTORY, season_of
+from panelproof.predict.running.planning import MAX_HISTORY, read_target_kind, season_of
 from panelproof.preparing import Prepared, in_two_steps
 from panelproof.records import plain
 
@@ -61,7 +63,7 @@ def forecast(
 
     Args:
         panel: The data.
-        target: The column to forecast, or an expression such as "log(gdp)".
+        target: The column to forecast, or an expression such as "log(gdp)". A yes/no outcome gets probabilities.
         features: Columns or expressions. Those that are not known ahead enter as of the origin.
         horizon: The number of time steps to forecast.
         model: Any one model that `compare` takes.
@@ -100,8 +102,8 @@ def forecast(
     known = _known(panel, features, known, future)
     seen, notes = read_table(panel, target, features, known)
     has_target = ~np.isnan(seen.y)
-    if count and np.nanmin(seen.y) < 0:
-        raise DataError(f"count=True, but {target} reaches {np.nanmin(seen.y):g}. A count is never negative.")
+    setup = Setup("time", season=season_of(panel), **options)
+    kind = read_target_kind(seen, {name: entry}, setup)
     units, origin = np.unique(seen.unit[has_target]), int(seen.wave[has_target].max())
     periods = seen.periods[origin] + np.arange(1, horizon + 1)
     ahead = [feature.name for feature in seen.features if feature.known]
@@ -122,15 +124,19 @@ def forecast(
         )
 
     def run() -> Forecast:
-        task = Task(train, Setup("time", season=season_of(panel), **options))
+        task = Task(train, setup)
         rows = pose(table, train, coming.unit, coming.wave, np.full(len(coming), origin), task.history)
         with threadpool_limits(1):
             fitted, found = predicted_rows(entry.model, Holdout(task, rows, coming.y, coming.wave))
             test = pd.DataFrame({**found, **conditions_of(task, rows)})
-            backtests = _backtests(entry.model.fixed(fitted.settings), task)
+            backtests = (
+                pd.DataFrame() if kind is YES_NO else _backtests(entry.model.fixed(fitted.settings), task)
+            )
         bands = np.full((2, 2, len(test)), np.nan)
         remarks = [*notes, *fitted.notes]
-        if (len(backtests) + 1) * level <= len(backtests):
+        if kind is YES_NO:
+            bands[:] = likely_outcomes(found["predicted"], level)
+        elif (len(backtests) + 1) * level <= len(backtests):
             bands[:] = [
                 conformal_bounds(backtests, test, each, True) for each in (level, level * INNER_SHARE)
             ]
@@ -149,6 +155,7 @@ def forecast(
         }
         about = {
             "target": target,
+            "target_kind": kind.name,
             "features": features,
             "known": ahead,
             "model": name,

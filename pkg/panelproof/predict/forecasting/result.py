@@ -11,6 +11,7 @@ from panelproof.errors import OptionError, counted, did_you_mean, joined
 from panelproof.figures import COLOURS
 from panelproof.formula.model import spell_level
 from panelproof.predict.board.plots.parts import finish, small_panels, wrapped
+from panelproof.predict.inputs.targets import YES_NO
 from panelproof.results.described import Described, software
 from panelproof.results.summary import Summarised, Summary, lay_out
 
@@ -39,6 +40,10 @@ class Forecast(Summarised, Described):
     about: Mapping[str, Any]
     inner_band: pd.DataFrame
 
+    @property
+    def _is_yes_no(self) -> bool:
+        return self.about.get("target_kind") == YES_NO.name
+
     def plot(self, units: Any = None) -> "Figure":
         """A fan chart: each unit's recent past, its forecast, and its intervals.
 
@@ -47,7 +52,7 @@ class Forecast(Summarised, Described):
         """
         chosen, horizon, level = self._chosen(units), self.about["horizon"], self.about["level"]
         recent = self.observed[self.observed["period"] > -max(4 * horizon, 15)]
-        figure, axes = small_panels([spell_level(unit) for unit in chosen], sharey=False)
+        figure, axes = small_panels([spell_level(unit) for unit in chosen], sharey=self._is_yes_no)
         steps = np.arange(1, horizon + 1)
         names = dict(recent.drop_duplicates("period")[["period", "time"]].to_numpy())
         names |= dict(zip(steps.tolist(), self.predictions["time"], strict=False))
@@ -61,11 +66,9 @@ class Forecast(Summarised, Described):
                 (axis.plot(past["period"], past["actual"], ".-k", markersize=3, linewidth=1)[0], "observed")
             ]
             line = axis.plot(at, np.append(start, self.predictions["predicted"][is_own]), color=COLOURS[0])
-            legend.append((line[0], "forecast"))
-            for band, share, alpha in (
-                (self.inner_band, level * INNER_SHARE, 0.35),
-                (self.predictions, level, 0.18),
-            ):
+            legend.append((line[0], "forecast probability" if self._is_yes_no else "forecast"))
+            bands = [(self.inner_band, level * INNER_SHARE, 0.35), (self.predictions, level, 0.18)]
+            for band, share, alpha in [] if self._is_yes_no else bands:
                 ends = (np.append(start, band[end][is_own]) for end in ("low", "high"))
                 drawn = axis.fill_between(at, *ends, color=COLOURS[0], alpha=alpha, linewidth=0)
                 legend.append((drawn, f"{100 * share:.3g}% interval"))
@@ -103,7 +106,12 @@ class Forecast(Summarised, Described):
             yield f"That model {about['remark']}."
         if about["known"]:
             yield f"The future values of {joined(about['known'])} were taken as known."
-        if self.predictions["low"].notna().any():
+        if self._is_yes_no:
+            yield (
+                "Each forecast is a probability. Its interval holds the one outcome whose chance reaches "
+                f"{100 * about['level']:g}%, or else both."
+            )
+        elif self.predictions["low"].notna().any():
             yield (
                 f"The {100 * about['level']:g}% intervals are conformal, from {about['backtests']:,} backtest "
                 "errors, scaled by each unit's size and volatility and by the horizon, and widened as far as "
@@ -118,6 +126,9 @@ class Forecast(Summarised, Described):
         title = (
             f"Forecasts of {about['target']} by {about['model']}, with {100 * about['level']:g}% intervals"
         )
+        if self._is_yes_no:
+            title = f"Forecast probabilities of {about['target']} by {about['model']}"
+            rows = rows.drop(columns=["low", "high"])
         shown = rows.head(SHOWN_ROWS).astype({"unit": object})
         shown = shown.assign(unit=shown["unit"].map(spell_level), time=shown["time"].map(_spelt))
         more = f", of which the first {SHOWN_ROWS} are shown" if len(rows) > SHOWN_ROWS else ""

@@ -1,6 +1,6 @@
 """A forecast posed as a regression: the target's change since the origin, on what was known then."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,10 +9,12 @@ from panelproof.predict.inputs.rows import Rows, pose
 from panelproof.predict.inputs.series import SUMMARIES, WINDOW, Scale, carried, scale_of, smoothed, summarise
 from panelproof.predict.inputs.table import Feature, pick
 from panelproof.predict.inputs.targets import NUMBER
-from panelproof.predict.inputs.task import Task
+from panelproof.predict.inputs.task import Examples, Task
 
 MOST_HORIZONS = 24
 SMALL_COUNT = 10
+ENOUGH_EXAMPLES, MOST_TURNS = 2000, 3
+GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 class Changes:
@@ -29,13 +31,12 @@ class Changes:
         self.in_levels = is_small_count(task)
         self.scale = scale_of(table.y)
         self._spread = _spread(self.scale.to(table.y))
-        self._feature_scales = [feature_scale(each, table.x[:, j]) for j, each in enumerate(table.features)]
-        self._spreads = [_spread(each.to(table.x[:, j])) for j, each in enumerate(self._feature_scales)]
+        self.feature_scales = [feature_scale(each, table.x[:, j]) for j, each in enumerate(table.features)]
+        self._spreads = [_spread(each.to(table.x[:, j])) for j, each in enumerate(self.feature_scales)]
         self._posed: dict[int, tuple[Task, np.ndarray]] = {}
         self._seen = replace(table, x=table.x[:, :0]).take(~np.isnan(table.y))
         self.distances: dict[int, float] = {}
-        # The longest horizons have too few origins to tell a unit's course from the luck of one period.
-        for ahead in range(1, min(max(2 * (task.n_waves - 1) // 3, 1), MOST_HORIZONS) + 1):
+        for ahead in horizons_of(task):
             if len(waves := table.wave[self._positions(ahead)]) > 1:
                 self.distances[ahead] = float(np.median(table.periods[waves] - table.periods[waves - ahead]))
 
@@ -57,6 +58,30 @@ class Changes:
         """The horizon at which settings are tuned."""
         return min(self.distances, key=lambda ahead: abs(ahead - (self._task.horizon + 1) // 2))
 
+    def over(self, ahead: int) -> np.ndarray:
+        """The scaled changes of the training rows over that horizon."""
+        table, positions = self._task.table, self._positions(ahead)
+        last = self._seen.y[self._seen.latest(table.unit[positions], table.wave[positions] - ahead)]
+        changes = self.scale.to(table.y[positions]) - self.scale.to(last)
+        # One unit's jump must not set the course of all.
+        return changes.clip(*np.quantile(changes, [0.005, 0.995]))
+
+    def mixed(self) -> Examples:
+        """Training rows at all horizons together, for a model that is too slow to fit for each.
+
+        The horizons take turns, evenly on a log scale. In a small panel, a row has several turns.
+        """
+        task, table = self._task, self._task.table
+        positions = np.flatnonzero(table.y <= task.ceiling)
+        positions = positions.repeat(np.clip(ENOUGH_EXAMPLES // len(positions), 1, MOST_TURNS))
+        room = np.minimum(table.wave - table.wave[table.starts], max(self.distances))[positions]
+        ahead = ((room + 1) ** (np.arange(len(positions)) * GOLDEN_RATIO % 1)).astype(int)
+        positions, ahead = np.unique(np.stack([positions, ahead])[:, room > 0], axis=1)
+        unit, wave = table.unit[positions], table.wave[positions]
+        rows = pose(table, table, unit, wave, wave - ahead, task.history)
+        usable = np.flatnonzero(~np.isnan(rows.earlier().last))
+        return Examples(rows.take(usable), table.y[positions[usable]])
+
     def at(self, ahead: int) -> Task:
         return self.posed(ahead)[0]
 
@@ -67,10 +92,7 @@ class Changes:
             unit, wave, y = table.unit[positions], table.wave[positions], table.y[positions]
             rows = pose(table, table, unit, wave, wave - ahead, task.history)
             inputs, last = self.read(rows), self.scale.to(rows.earlier().last)
-            if not self.in_levels:
-                y = self.scale.to(y) - last
-                # One unit's jump must not set the course of all.
-                y = y.clip(*np.quantile(y, [0.005, 0.995]))
+            y = y if self.in_levels else self.over(ahead)
             posed = replace(table, unit=unit, wave=wave, y=y, x=inputs.x, features=inputs.features)
             kind = task.target_kind if self.in_levels else NUMBER
             setup = replace(task.setup, history=None, own_past=False, trend=False, trim=None)
@@ -108,16 +130,33 @@ class Changes:
             yield Feature("(season)", tuple(map(str, range(season))), True), rows.period % season
 
     def _of_features(self, rows: Rows) -> Iterator[tuple[Feature, np.ndarray]]:
-        past = rows.sequences(2).features
+        _, past, seen, _ = rows.sequences(2)
+        at_origin, missed = past[:, -1].copy(), np.flatnonzero(~seen[:, -1])
+        if len(missed):
+            # The target's change runs from the unit's last wave, so a known feature's does too.
+            at_origin[missed] = carried(rows.take(missed).sequences(WINDOW).features.swapaxes(1, 2))[..., -1]
         for j, feature in enumerate(rows.features):
-            scale, spread = self._feature_scales[j], self._spreads[j]
+            scale, spread = self.feature_scales[j], self._spreads[j]
             now = scale.to(rows.x[:, j])
             yield replace(feature, known=True, delay=0), now if feature.levels else now / spread
             if len(feature.levels or ()) <= 2 and not self._task.static[j]:
                 is_newer = feature.known or feature.delay > 0
                 label = "change since the origin" if is_newer else "last change"
-                before = scale.to(past[:, -1 if is_newer else -2, j])
+                before = scale.to(at_origin[:, j] if is_newer else past[:, -2, j])
                 yield Feature(f"{feature.name}, {label}", known=True), (now - before) / spread
+
+
+def horizons_of(task: Task) -> range:
+    """In waves. Longer ones have too few origins to tell a unit's course from the luck of one period."""
+    return range(1, min(max(2 * (task.n_waves - 1) // 3, 1), MOST_HORIZONS) + 1)
+
+
+def holder(x: np.ndarray, features: Sequence[Feature]) -> Callable[[np.ndarray], np.ndarray]:
+    """Holds each number within its range in `x`: beyond what training showed, an input has no further effect."""
+    is_number = np.array([feature.levels is None for feature in features])
+    lowest = np.where(is_number, np.nan_to_num(np.fmin.reduce(x), nan=-np.inf), -np.inf)
+    highest = np.where(is_number, np.nan_to_num(np.fmax.reduce(x), nan=np.inf), np.inf)
+    return lambda values: values.clip(lowest, highest)
 
 
 def is_small_count(task: Task) -> bool:

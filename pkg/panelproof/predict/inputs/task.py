@@ -10,7 +10,7 @@ import numpy as np
 
 from panelproof.predict.inputs.rows import Rows, pose
 from panelproof.predict.inputs.table import Feature, Observations
-from panelproof.predict.inputs.targets import COUNT, TARGET_KINDS, YES_NO, TargetKind, target_kind_of
+from panelproof.predict.inputs.targets import COUNT, NUMBER, TARGET_KINDS, YES_NO, TargetKind, target_kind_of
 from panelproof.predict.splitting.folds import Fold, Kind, inner_folds
 
 Aim = Literal["mean", "median"]
@@ -112,12 +112,19 @@ class Task:
         """Whether a row's earlier waves include the target. If not, they hold NaN in its place."""
         return self.sees_units or self.history is not None
 
-    @cached_property
+    @property
     def target_kind(self) -> TargetKind:
         """A number, a count or a yes/no outcome: as the user says, or else as the training rows show."""
+        return TARGET_KINDS[self._target_kind]
+
+    @cached_property
+    def _target_kind(self) -> str:
+        """Only the name is kept, so that a task holds nothing but its own data."""
         if self.setup.target_kind:
-            return TARGET_KINDS[self.setup.target_kind]
-        return target_kind_of(self.table.y, self.setup.count)
+            return self.setup.target_kind
+        kind = target_kind_of(self.table.y, self.setup.count)
+        # A median is refused for a yes/no target, so these are other values that happen to be 0 and 1 here.
+        return NUMBER.name if kind is YES_NO and self.aim == "median" else kind.name
 
     @property
     def count(self) -> bool:
@@ -249,7 +256,12 @@ class Task:
     def aiming(self, aim: Aim) -> "Task":
         if aim == self.aim:
             return self
-        return self.cache.setdefault(aim, Task(self.table, replace(self.setup, aim=aim), self.resources))
+        return self.cache.setdefault(aim, Task(self.table, replace(self.settled, aim=aim), self.resources))
+
+    @cached_property
+    def as_number(self) -> "Task":
+        """This task with a yes/no target taken as the numbers 0 and 1."""
+        return Task(self.table, replace(self.setup, target_kind=NUMBER.name), self.resources)
 
     def at_most(self, n_rows: int) -> "Task":
         """This task on a seeded sample of whole units, where it has over `n_rows` rows."""

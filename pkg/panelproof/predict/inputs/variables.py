@@ -6,14 +6,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from panelproof.data.coding import encode
+from panelproof.data.frames import column, kind_of
 from panelproof.data.panel import Panel
 from panelproof.engines.python.expressions import Evaluator
 from panelproof.errors import DataError, FormulaError, OptionError, counted, did_you_mean, listing, warn
 from panelproof.formula.binding import bind
+from panelproof.formula.compiler import in_factor_order
 from panelproof.formula.model import BoundModel, Expression, spell_level
 from panelproof.formula.parser import parse
 from panelproof.formula.spec import Spec, Terms
-from panelproof.formula.syntax import Binary, Call, Name, Node
+from panelproof.formula.syntax import Binary, Call, Literal, Name, Node, spell
 from panelproof.predict.inputs.table import Feature, Observations
 from panelproof.predict.splitting.splits import layout_of
 
@@ -37,14 +40,15 @@ def read_table(panel: Panel, target: str, features: Any, known: Any) -> tuple[Ob
     names = names_in("features", features)
     nodes = [_node(panel, name) for name in names]
     terms = Terms(tuple((node,) for node in nodes), True, tuple(nodes))
-    model = bind(Spec(target, _node(panel, target), terms), panel)
+    outcome, notes = _outcome(panel, target)
+    model = bind(Spec(target, outcome, terms), panel)
     for one in model.variables:
         if one.basis or one.learned:
             raise OptionError(
                 f"{one.term} is several columns, or takes constants from all the rows, test rows included. "
                 "Give the plain column, or state the constants, as in I(x^2) or cut(x, c(0, 18, 65))."
             )
-    evaluator, order, notes = Evaluator(model), panel.keys.order, []
+    evaluator, order = Evaluator(model), panel.keys.order
 
     def values(variable: int, name: str) -> np.ndarray:
         found = evaluator.values(variable)
@@ -58,6 +62,12 @@ def read_table(panel: Panel, target: str, features: Any, known: Any) -> tuple[Ob
     y = values(model.response, target)
     if np.isnan(y).all():
         raise DataError(f"The target {target!r} is missing in every row.")
+    low, high = np.nanmin(y), np.nanmax(y)
+    if low < high and (low, high) != (0, 1) and not ((y > low) & (y < high)).any():
+        notes.append(
+            f"{target} is only ever {low:g} or {high:g}, and is taken as a number. For probabilities, write the "
+            f"target as I({spell(outcome)} == {high:g})."
+        )
     if missing := int(np.isnan(y).sum()):
         notes.append(f"{target} is missing in {counted(missing, 'row')}: neither trained on nor scored.")
     x = np.empty((len(y), len(names)))
@@ -69,6 +79,31 @@ def read_table(panel: Panel, target: str, features: Any, known: Any) -> tuple[Ob
     described = _describe(panel, model, names, nodes, known)
     unit = panel.keys.unit_codes[order].astype(np.int64)
     return Observations(unit, wave[order], y, x, described, layout.periods, target), notes
+
+
+def _outcome(panel: Panel, target: str) -> tuple[Node, list[str]]:
+    """The target as a number. As in R, the second of two levels is the event, and a note says which that is."""
+    match node := _node(panel, target):
+        case Name(name) if name in panel.data and kind_of(column(panel.data, name)) == "category":
+            values = column(panel.data, name)
+        case Call("factor" | "as.factor", (Name(name),), ()) if name in panel.data:
+            values = column(panel.data, name)
+            if kind_of(values) == "logical":
+                return Name(name), []
+        case _:
+            return node, []
+    levels = in_factor_order(encode(values), values).labels
+    if len(levels) == 0:
+        raise DataError(f"The target {target!r} is missing in every row.")
+    event = Literal(float(levels[-1]) if pd.api.types.is_numeric_dtype(levels) else str(levels[-1]))
+    condition = Call("I", (Binary("==", Name(name), event),))
+    if len(levels) != 2:
+        raise DataError(
+            f"A target is a number, or has two levels, and {name} has the categories {listing(levels)}. Convert it "
+            f"to numbers, or say which level is the event, as in {spell(condition)}."
+        )
+    other, chosen = map(spell_level, levels)
+    return condition, [f"Predictions are the probability that {name} is {chosen!r}, and not {other!r}."]
 
 
 def _node(panel: Panel, text: str) -> Node:
@@ -114,12 +149,12 @@ def _describe(
         )
     variables = [model.variables[variable] for (variable,) in model.regressors.terms]
     reads = [_newest_reads(model, variable.expression) for variable in variables]
-    in_use = list(dict.fromkeys([*names, *(column for read in reads for column in read)]))
+    in_use = list(dict.fromkeys([*names, *(name for read in reads for name in read)]))
     everything = isinstance(known, str) and known == "all"
     listed = [] if everything else names_in("known", known)
     free = {panel.unit, panel.time, *listed}
     # Of a rate such as deaths / people, a part may be a feature, as long as the parts together are not.
-    hidden = set(outcome) - {column for read in reads for column, back in read.items() if back <= 0}
+    hidden = set(outcome) - {name for read in reads for name, back in read.items() if back <= 0}
     if not hidden:
         copies = [
             n for n, read in zip(names, reads, strict=True) if any(read.get(c, 1) <= 0 for c in outcome)

@@ -15,6 +15,7 @@ from panelproof.predict.inputs.task import Task
 from panelproof.predict.models.base import Fitted, Model
 from panelproof.predict.models.baselines import fallback_of, need_earlier_target
 from panelproof.predict.models.pooled import Pooled, Recent
+from panelproof.predict.models.probabilities import calibrating
 
 PRIOR = {
     "logs": 0.4,
@@ -225,6 +226,7 @@ class Auto(Model):
         "persistence, by prior weights that rolling backtests within the training periods adjust"
     )
 
+    @calibrating
     def fit(self, task: Task) -> Fitted:
         if not task.forecasts:
             raise UnsupportedError("It forecasts from a date, and this split has none.")

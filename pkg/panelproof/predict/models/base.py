@@ -28,6 +28,8 @@ What a task offers:
     task.history            the number of earlier waves allowed, or None; `task.n_waves` is how many exist
     task.seed, task.aim, task.count, task.yes_no, task.budget, task.kind, task.horizon, task.resources
 
+For a yes/no target, a `fit` that gives scores and not probabilities takes `@probabilities.calibrating`.
+
 `rows.x` holds each row's features as they may be seen, and `rows.sequences(k)` its k earlier waves, as
 target, features and mask. `encoding.Encoder` imputes, scales and encodes either.
 """
@@ -71,7 +73,7 @@ class Fitted:
     """A model fitted to one training fold.
 
     Attributes:
-        predict: From `Rows` to one finite number for each.
+        predict: From `Rows` to one finite number for each: for a yes/no target, a probability.
         settings: What tuning chose. `Model.fixed` gets it back.
         space: For each setting, the values or the range that was searched.
         trials: Each candidate's settings, with its validation loss under "loss".
@@ -106,16 +108,20 @@ class Model(ABC):
         fits_slowly: If true, one fit takes seconds, so other processes start without waiting to see that.
         is_slow: If true, many fits take seconds, so a search is spread out, and intervals take few backtests.
         poses_changes: Whether `own_past` decides what it sees and predicts in a forecast.
+        in_forecasts: For a model with a form of its own, how it uses the target's past, after its name.
+        only_yes_no: If true, it is refused for any other target.
         remark: What the methods paragraph must say of it, after its name.
     """
 
     name: str = ""
     form: ClassVar[str] = "flexible"
     with_unit: bool = False
+    only_yes_no: bool = False
     spreads_itself: ClassVar[bool] = False
     fits_slowly: ClassVar[bool] = False
     is_slow: ClassVar[bool] = False
     poses_changes: ClassVar[bool] = False
+    in_forecasts: ClassVar[str] = ""
     remark: ClassVar[str] = ""
 
     @abstractmethod

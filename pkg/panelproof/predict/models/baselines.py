@@ -9,6 +9,7 @@ from panelproof.errors import UnsupportedError
 from panelproof.predict.inputs.rows import Rows
 from panelproof.predict.inputs.task import Task
 from panelproof.predict.models.base import Fitted, Model
+from panelproof.predict.models.probabilities import calibrating
 
 
 def need_earlier_target(task: Task) -> None:
@@ -37,6 +38,7 @@ class _Baseline(Model):
     def rule(self, task: Task, rows: Rows) -> np.ndarray:
         raise NotImplementedError
 
+    @calibrating
     def fit(self, task: Task) -> Fitted:
         need_earlier_target(task)
         fill = fallback_of(task)

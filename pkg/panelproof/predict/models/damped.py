@@ -16,6 +16,7 @@ from panelproof.predict.inputs.rows import Rows, TablePast
 from panelproof.predict.inputs.task import Task
 from panelproof.predict.models.base import Fitted, Model
 from panelproof.predict.models.baselines import fallback_of, need_earlier_target
+from panelproof.predict.models.probabilities import calibrating
 from panelproof.predict.models.tuning import by_budget
 
 SPACE = {
@@ -128,6 +129,7 @@ class DampedTrend(Model):
     form = "naive"
     is_slow = True
 
+    @calibrating
     def fit(self, task: Task) -> Fitted:
         if task.kind == "random":
             raise UnsupportedError("It forecasts from an origin, and a random split has none.")

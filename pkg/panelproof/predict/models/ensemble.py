@@ -44,8 +44,9 @@ class Ensemble(Model):
         def predict(rows: Rows) -> np.ndarray:
             return np.sum([weight * fits[name].predict(rows) for name, weight in weights.items()], axis=0)
 
+        aim = "probability" if task.yes_no else task.aim
         settings = {"weights": weights, "settings": {name: fits[name].settings for name in weights}}
-        return Fitted(predict, settings, {"weights": list(fits)}, aim=task.aim, notes=notes)
+        return Fitted(predict, settings, {"weights": list(fits)}, aim=aim, notes=notes)
 
 
 def _fit(entry: Entry, task: Task, settings: Settings | None = None) -> Fitted:

@@ -6,10 +6,11 @@ from functools import cache
 
 import numpy as np
 
-from panelproof.predict.inputs.changes import Changes, changes_of
+from panelproof.predict.inputs.changes import Changes, changes_of, holder
 from panelproof.predict.inputs.rows import Rows
 from panelproof.predict.inputs.task import Task
-from panelproof.predict.models.base import Fitted, Model
+from panelproof.predict.models.base import Fitted, Model, Settings
+from panelproof.predict.models.probabilities import CURVE_ROWS, as_probabilities, calibrated
 
 
 class Flat(Model):
@@ -20,15 +21,29 @@ class Flat(Model):
     def fit_flat(self, task: Task) -> Fitted:
         raise NotImplementedError
 
+    def fixed(self, settings: Settings) -> "Flat":
+        return self
+
     def untuned(self) -> "Flat":
         """This model without what tuning has found, for a task of another form."""
         return self
 
+    def gives_scores(self, settings: Settings) -> bool:
+        """Whether `fit_flat` gives a yes/no target scores, which a curve must turn into probabilities."""
+        return False
+
+    def _fit_table(self, task: Task) -> Fitted:
+        fitted = self.fit_flat(task)
+        if task.yes_no and self.gives_scores(fitted.settings):
+            refit, splits = self.fixed(fitted.settings).fit_flat, task.at_most(CURVE_ROWS).inner
+            fitted = calibrated(task, fitted, refit, splits, by_horizon=False)
+        return as_probabilities(task, fitted)
+
     def fit(self, task: Task) -> Fitted:
         changes = changes_of(task)
         if changes is None:
-            return self.fit_flat(task)
-        tuned = self.fit_flat(changes.at(changes.typical))
+            return self._fit_table(task)
+        tuned = self._fit_table(changes.at(changes.typical))
         settled = self.fixed(tuned.settings)
 
         # Fitted when first asked for, so that the test rows' horizons have no say in any fit.
@@ -39,7 +54,7 @@ class Flat(Model):
 
         @cache
         def from_features() -> Fitted:
-            return self.untuned().fit_flat(task)
+            return self.untuned()._fit_table(task)
 
         def predict(rows: Rows) -> np.ndarray:
             steps = rows.earlier().last_ago
@@ -50,14 +65,12 @@ class Flat(Model):
                 predicted[own] = (forecaster(ahead) if ahead else from_features().predict)(rows.take(own))
             return predicted.clip(*task.limits)
 
-        return replace(tuned, predict=predict, explain=None)
+        return as_probabilities(task, replace(tuned, predict=predict, explain=None))
 
 
 def _forecaster(changes: Changes, ahead: int, fitted: Fitted) -> Callable[[Rows], np.ndarray]:
     posed, origins = changes.posed(ahead)
-    x, scale = posed.table.x, changes.scale
-    is_number = np.array([feature.levels is None for feature in posed.features])
-    lowest, highest = (np.where(is_number, end.reduce(x), np.nan) for end in (np.fmin, np.fmax))
+    held, scale = holder(posed.table.x, posed.features), changes.scale
     shift = 0.0
     if fitted.aim == "mean" and not changes.in_levels:
         every = np.arange(0, len(posed.y), len(posed.y) // 5000 + 1)
@@ -66,9 +79,7 @@ def _forecaster(changes: Changes, ahead: int, fitted: Fitted) -> Callable[[Rows]
 
     def predict(rows: Rows) -> np.ndarray:
         inputs = changes.read(rows)
-        # Beyond what training showed, an input has no further effect, and a change is no larger.
-        held = np.where(inputs.x < lowest, lowest, np.where(inputs.x > highest, highest, inputs.x))
-        predicted = fitted.predict(replace(inputs, x=held)).clip(posed.y.min(), posed.y.max())
+        predicted = fitted.predict(replace(inputs, x=held(inputs.x))).clip(posed.y.min(), posed.y.max())
         return (
             predicted if changes.in_levels else scale.back(scale.to(rows.earlier().last) + predicted + shift)
         )

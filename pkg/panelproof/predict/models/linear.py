@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -12,10 +13,12 @@ from panelproof.predict.inputs.design import Design, design_of, need_seen_units
 from panelproof.predict.inputs.encoding import MAX_CELLS, MAX_COLUMNS
 from panelproof.predict.inputs.rows import Rows
 from panelproof.predict.inputs.task import Task
-from panelproof.predict.models.base import Attribution, Fitted
+from panelproof.predict.models.base import Attribution, Fitted, Settings
 from panelproof.predict.models.horizons import Flat
 from panelproof.predict.models.median import as_aimed
 from panelproof.predict.models.paths import Line, glm_path, least_squares
+from panelproof.predict.models.probabilities import calibrating
+from panelproof.predict.models.residuals import CARRIES_RESIDUALS, with_last_residual
 from panelproof.results.families import IDENTITY
 
 
@@ -86,6 +89,9 @@ class Ols(Flat):
     def design(self, task: Task) -> Design:
         return design_of(task)
 
+    def gives_scores(self, settings: Settings) -> bool:
+        return True
+
     def regress(self, task: Task, y: np.ndarray, by_period: bool = False) -> Fitted:
         design = self.design(task)
         if not self.with_unit:
@@ -105,35 +111,37 @@ class FeTrend(Ols):
 
     with_unit: bool = True
     poses_changes = False
+    in_forecasts = CARRIES_RESIDUALS
 
     def design(self, task: Task) -> Design:
         return design_of(task) if task.setup.trend else Design(task, trend=True)
 
+    @calibrating
     def fit(self, task: Task) -> Fitted:
-        return self.fit_flat(task)
+        return with_last_residual(task, self.fit_flat(task))
 
 
 @dataclass
-class TwoWayFe(Ols):
+class TwoWayFe(FeTrend):
     """Unit and period effects. The last period's effect is carried on."""
-
-    with_unit: bool = True
-    poses_changes = False
 
     def design(self, task: Task) -> Design:
         return Design(task, trend=False)
 
-    def fit(self, task: Task) -> Fitted:
+    def fit_flat(self, task: Task) -> Fitted:
         return as_aimed(task, self.regress(task, task.y, by_period=True))
 
 
 class LogLinear(Ols):
-    """The target's log on the logs of the positive features, turned back by `exp` alone."""
+    """The target's log on the logs of the positive features, turned back by `exp` alone. For yes/no, log odds."""
 
     def design(self, task: Task) -> Design:
         return design_of(task, logs="all")
 
     def fit(self, task: Task) -> Fitted:
+        if task.yes_no:
+            # A forecast has its positive features in logs already.
+            return (Glm if changes_of(task) else _GlmOnLogs)(self.with_unit).fit(task)
         if task.y.min() <= 0:
             raise UnsupportedError(f"It takes the target's log, and the target reaches {task.y.min():g}.")
         if changes_of(task):
@@ -155,9 +163,18 @@ class Glm(Flat):
 
     with_unit: bool = False
     form = "linear"
+    logs: ClassVar[str] = "target"
+
+    def gives_scores(self, settings: Settings) -> bool:
+        # A unit that has had only one outcome gets an infinite effect, which is no probability to go by.
+        return self.with_unit
 
     def fit_flat(self, task: Task) -> Fitted:
-        family, design = task.target_kind.family, design_of(task, self.with_unit, logs="target")
+        family, design = task.target_kind.family, design_of(task, self.with_unit, self.logs)
         # A trace of ridge keeps the estimate finite under separation and among collinear dummies.
         (line,) = glm_path(design.training, task.y, family, [1e-8 * task.y.mean()], 0.0)
         return as_aimed(task, replace(linear_fit(task, design, line), settings={"family": family.name}))
+
+
+class _GlmOnLogs(Glm):
+    logs = "all"

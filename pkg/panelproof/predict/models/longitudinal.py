@@ -22,6 +22,8 @@ from panelproof.predict.inputs.task import Task
 from panelproof.predict.models.base import Fitted, Model, Settings
 from panelproof.predict.models.median import as_aimed
 from panelproof.predict.models.penalised import Lasso
+from panelproof.predict.models.probabilities import as_probabilities, moved_at_most
+from panelproof.predict.models.residuals import CARRIES_RESIDUALS, with_last_residual
 from panelproof.predict.models.tuning import by_budget
 from panelproof.results.families import family_named
 
@@ -103,6 +105,7 @@ class _Longitudinal(Model):
     form = "linear"
     has_tests = True
     is_slow = True
+    in_forecasts = CARRIES_RESIDUALS
     with_unit: ClassVar[bool] = True  # type: ignore[misc]
 
     def __post_init__(self) -> None:
@@ -153,7 +156,7 @@ class _Longitudinal(Model):
             if groups and self.has_tests
             else {},
         )
-        return as_aimed(task, fitted)
+        return as_probabilities(task, with_last_residual(task, as_aimed(task, fitted)))
 
     def _select(self, task: Task, form: LongForm) -> list[str]:
         kept = set(form.sources.values())
@@ -195,22 +198,23 @@ class Gee(_Longitudinal):
         )
         alpha, outcomes = float(np.clip(fit.alpha, 0, 1)), family_named(fit.family)
 
-        def spread(mean: pd.Series) -> np.ndarray:
+        def spread(mean: Any) -> np.ndarray:
             return np.sqrt(np.maximum(outcomes.variance(mean), 1e-300))
 
-        def shifts(rows: pd.DataFrame) -> pd.Series:
-            """The best linear predictor of each unit's next Pearson residual."""
+        def shifts(rows: pd.DataFrame) -> pd.DataFrame:
+            """The best linear predictor of each unit's next Pearson residual, and the share that it keeps."""
             mean = fit.predict(rows)
             residuals = ((rows["y"] - mean) / spread(mean)).groupby(rows["id"])
-            return alpha * residuals.sum() / (1 + (residuals.size() - 1) * alpha)
+            share = alpha * residuals.size() / (1 + (residuals.size() - 1) * alpha)
+            return pd.DataFrame({"shift": share * residuals.mean(), "share": share})
 
         trained = shifts(data)
 
-        def predict(new: pd.DataFrame, history: pd.DataFrame | None) -> pd.Series:
-            mean = fit.predict(new)
-            shift = new["id"].map(trained if history is None else shifts(history)).fillna(0)
+        def predict(new: pd.DataFrame, history: pd.DataFrame | None) -> np.ndarray:
+            mean, units = np.asarray(fit.predict(new)), trained if history is None else shifts(history)
+            shift, share = units.reindex(new["id"]).fillna(0).to_numpy().T
             moved = mean + spread(mean) * shift
-            return moved.clip(0, 1) if outcomes.has_trials else moved
+            return moved_at_most(moved, mean, share) if outcomes.has_trials else moved
 
         return fit, predict
 

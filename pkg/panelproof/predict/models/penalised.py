@@ -10,7 +10,6 @@ from panelproof.predict.models.base import Fitted, Settings
 from panelproof.predict.models.linear import linear_fit
 from panelproof.predict.models.paths import Line, glm_path
 from panelproof.predict.models.tuning import Grid, Learner, by_budget
-from panelproof.results.families import GAUSSIAN, POISSON, Family
 
 
 def _ladder(task: Task, top: float, decades: int) -> list[float]:
@@ -20,7 +19,7 @@ def _ladder(task: Task, top: float, decades: int) -> list[float]:
 
 
 class Lasso(Learner):
-    """Least squares, or Poisson regression for counts, with scikit-learn's lasso penalty `alpha`."""
+    """Least squares, Poisson or logistic regression, with scikit-learn's lasso penalty `alpha`."""
 
     form = "linear"
     shared = ("alpha",)
@@ -34,7 +33,9 @@ class Lasso(Learner):
 
     def lines(self, task: Task, design: Design, candidates: Sequence[Settings]) -> list[Line]:
         alphas = [each["alpha"] for each in candidates]
-        return glm_path(design.training, task.y, _family(task), alphas, candidates[0].get("l1_ratio", 1.0))
+        return glm_path(
+            design.training, task.y, task.target_kind.family, alphas, candidates[0].get("l1_ratio", 1.0)
+        )
 
     def sweep(self, task: Task, design: Design, x: np.ndarray, candidates: Sequence[Settings]) -> np.ndarray:
         return np.array([line.predict(x) for line in self.lines(task, design, candidates)])
@@ -58,15 +59,11 @@ class ElasticNet(Lasso):
 
 
 class Ridge(Lasso):
-    """Least squares, or Poisson regression for counts, with scikit-learn's ridge penalty `alpha`."""
+    """Least squares, Poisson or logistic regression, with scikit-learn's ridge penalty `alpha`."""
 
     def default_grid(self, task: Task) -> Grid:
         return {"alpha": _ladder(task, 10 * len(task.y) * (task.y.mean() or 1 if task.count else 1), 7)}
 
     def lines(self, task: Task, design: Design, candidates: Sequence[Settings]) -> list[Line]:
         alphas = [each["alpha"] / len(task.y) for each in candidates]
-        return glm_path(design.training, task.y, _family(task), alphas, 0.0)
-
-
-def _family(task: Task) -> Family:
-    return POISSON if task.count else GAUSSIAN
+        return glm_path(design.training, task.y, task.target_kind.family, alphas, 0.0)

@@ -128,11 +128,11 @@ def _from_object(name: str, recipe: Any) -> Model:
     if not (hasattr(recipe, "fit") and hasattr(recipe, "predict")):
         raise OptionError(
             f"The model {name!r} is a {type(recipe).__name__}. Give a model's name, a scikit-learn "
-            "regressor, or either with a grid, as in (Ridge(), {'alpha': [1, 10]})."
+            "estimator, or either with a grid, as in (Ridge(), {'alpha': [1, 10]})."
         )
     from panelproof.predict.deep.contenders import from_estimator
     from panelproof.predict.deep.network import Network
     from panelproof.predict.deep.search import Search
-    from panelproof.predict.models.estimators import Regressor
+    from panelproof.predict.models.estimators import OwnEstimator
 
-    return from_estimator(recipe) if isinstance(recipe, Network | Search) else Regressor(estimator=recipe)
+    return from_estimator(recipe) if isinstance(recipe, Network | Search) else OwnEstimator(estimator=recipe)

@@ -6,7 +6,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn import config_context
-from sklearn.ensemble import GradientBoostingRegressor, HistGradientBoostingRegressor, RandomForestRegressor
+from sklearn.ensemble import (
+    GradientBoostingRegressor,
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+    RandomForestRegressor,
+)
 from sklearn.tree import DecisionTreeRegressor
 
 from panelproof.extras import require
@@ -59,7 +64,10 @@ def _single(x: np.ndarray) -> np.ndarray:
 
 
 class Forest(Learner):
-    """scikit-learn's random forest. Counts split by Poisson deviance; a median comes from the leaves."""
+    """scikit-learn's random forest. Counts split by Poisson deviance; a median comes from the leaves.
+
+    On 0 and 1, squared error splits as Gini's impurity does, and a leaf's mean is a probability.
+    """
 
     shared = ("n_estimators", "max_depth")
     has_median = True
@@ -67,10 +75,11 @@ class Forest(Learner):
     def default_grid(self, task: Task) -> Grid:
         # Noisy counts and large panels call for larger leaves.
         leaves = [5, 20] if task.count or len(task.y) > 5000 else [1, 5]
+        leaves = [5, 20, 50] if task.yes_no else leaves
         return {
             "n_estimators": by_budget(task, [30], [100, 200], [100, 200, 500]),
             "max_depth": by_budget(task, [None], [6, None], [4, 8, 16, None]),
-            "min_samples_leaf": by_budget(task, leaves, leaves, [1, 2, 5, 20]),
+            "min_samples_leaf": by_budget(task, leaves, leaves, sorted({1, 2, 5, 20, *leaves})),
             "max_features": by_budget(task, [0.5], [0.33, 1.0], [0.2, 0.33, 0.6, 1.0]),
         }
 
@@ -132,6 +141,11 @@ def _criterion(task: Task) -> str:
     return "poisson" if task.count and task.y.any() else "squared_error"
 
 
+def _classifies(task: Task) -> bool:
+    """A classifier needs both outcomes among its training rows."""
+    return task.yes_no and bool(np.ptp(task.y))
+
+
 def _squared_error_stages(
     task: Task, training: np.ndarray, x: np.ndarray, settings: Settings
 ) -> Iterator[np.ndarray]:
@@ -159,7 +173,7 @@ def _in_bag(stream: np.random.RandomState, n: int, share: float) -> np.ndarray:
 
 
 class Boosting(Learner):
-    """scikit-learn's gradient boosting, on histograms for counts and for over 10,000 rows."""
+    """scikit-learn's gradient boosting, on histograms for counts, yes/no outcomes and over 10,000 rows."""
 
     shared = ("n_estimators",)
     has_median = True
@@ -172,7 +186,7 @@ class Boosting(Learner):
             "learning_rate": by_budget(task, [0.1], [0.03, 0.1], [0.01, 0.03, 0.1]),
             "max_depth": by_budget(task, [3], [2, 4], [2, 3, 4, 6]),
         }
-        is_binned = task.count or len(task.y) > MAX_ROWS_UNBINNED
+        is_binned = task.count or task.yes_no or len(task.y) > MAX_ROWS_UNBINNED
         return (
             grid if is_binned else {**grid, "subsample": by_budget(task, [1.0], [0.7, 1.0], [0.5, 0.7, 1.0])}
         )
@@ -182,8 +196,9 @@ class Boosting(Learner):
         if "subsample" in settings:
             booster = GradientBoostingRegressor(loss=loss, random_state=task.seed, **settings)
         else:
-            booster = HistGradientBoostingRegressor(
-                loss=loss,
+            kind = HistGradientBoostingClassifier if _classifies(task) else HistGradientBoostingRegressor
+            booster = kind(
+                loss="log_loss" if _classifies(task) else loss,
                 max_iter=settings["n_estimators"],
                 learning_rate=settings["learning_rate"],
                 max_depth=settings["max_depth"],
@@ -199,6 +214,8 @@ class Boosting(Learner):
         largest = candidates[sizes.index(max(sizes))]
         if "subsample" in largest and task.aim == "mean":
             stages = _squared_error_stages(task, design.training, x, largest)
+        elif _classifies(task):
+            stages = (both[:, 1] for both in self._grow(task, design, largest).staged_predict_proba(x))
         else:
             stages = self._grow(task, design, largest).staged_predict(x)
         found = {size: predicted for size, predicted in enumerate(stages, start=1) if size in sizes}
@@ -206,6 +223,8 @@ class Boosting(Learner):
 
     def train(self, task: Task, design: Design, settings: Settings) -> Fitted:
         booster, floor = self._grow(task, design, settings), 0 if task.count else -np.inf
+        if _classifies(task):
+            return Fitted(lambda rows: booster.predict_proba(design.matrix(rows))[:, 1])
         return Fitted(
             lambda rows: np.maximum(booster.predict(design.matrix(rows)), floor),
             aim=task.aim,

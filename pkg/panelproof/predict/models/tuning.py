@@ -16,6 +16,7 @@ from panelproof.predict.inputs.task import Task
 from panelproof.predict.models.base import Fitted, Settings
 from panelproof.predict.models.horizons import Flat
 from panelproof.predict.models.median import as_aimed
+from panelproof.predict.models.probabilities import logistic_curve
 
 MAX_CANDIDATES = 10_000
 Grid = Mapping[str, Sequence[Any]]
@@ -83,7 +84,9 @@ class Learner(Flat):
     def score(self, task: Task, part: int = 0, parts: int = 1) -> dict[int, float]:
         """The mean validation loss of each candidate, by position, in one part of the grid."""
         changes = changes_of(task)
-        task = self._own_aim(changes.at(changes.typical) if changes else task)
+        return self._score(self._own_aim(changes.at(changes.typical) if changes else task), part, parts)
+
+    def _score(self, task: Task, part: int = 0, parts: int = 1) -> dict[int, float]:
         candidates = self.candidates(task)
         families: dict[str, list[int]] = {}
         for position, settings in enumerate(candidates):
@@ -101,6 +104,8 @@ class Learner(Flat):
                 x = design.matrix(holdout.rows)
                 for family in mine:
                     predicted = self.sweep(holdout.task, design, x, [candidates[i] for i in family])
+                    if task.yes_no and self.gives_scores(candidates[family[0]]):
+                        predicted = np.array([_on_own_curve(scores, holdout.y) for scores in predicted])
                     fold[family] = task.loss(holdout.y, np.maximum(predicted, 0 if task.count else -np.inf))
         return {i: float(losses[:, i].mean()) for family in mine for i in family} if inner else {}
 
@@ -122,7 +127,7 @@ class Learner(Flat):
         candidates = self.candidates(task)
         if len(candidates) == 1:
             return candidates[0], [], []
-        losses = self.losses or [loss for _, loss in sorted(self.score(task).items())]
+        losses = self.losses or [loss for _, loss in sorted(self._score(task).items())]
         if not losses:
             return candidates[len(candidates) // 2], [], ["The training data are too few to tune on."]
         notes = []
@@ -133,6 +138,14 @@ class Learner(Flat):
             {**each, "loss": loss} for each, loss in zip(candidates, losses, strict=True)
         ]
         return candidates[best], trials, notes
+
+
+def _on_own_curve(scores: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Every candidate's curve has two numbers from the validation rows, so it flatters them all alike."""
+    if not np.isfinite(scores).all():
+        return scores * np.nan
+    horizons = np.ones(len(y))
+    return logistic_curve(scores, y, horizons)(scores, horizons)
 
 
 def by_budget(task: Task, small: Any, default: Any, large: Any) -> Any:

@@ -108,6 +108,8 @@ def predicted_rows(model: Model, holdout: Holdout) -> tuple[Fitted, dict[str, np
         raise EstimationError(f"It gave {counted(len(predicted), 'prediction')} for {len(rows):,} rows.")
     if broken := int(np.sum(~(np.abs(predicted) < 1e150))):
         raise EstimationError(f"It gave no finite prediction for {counted(broken, 'row')}.")
+    if holdout.task.yes_no:
+        predicted = predicted.clip(0, 1)
     columns = {"unit": rows.unit, "wave": holdout.wave, "horizon": rows.horizon, "actual": holdout.y}
     return fitted, {**columns, "predicted": predicted}
 

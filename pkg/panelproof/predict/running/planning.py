@@ -1,5 +1,6 @@
 """From the user's splits and lengths of history to folds."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +10,9 @@ import pandas as pd
 from panelproof.data.panel import Panel
 from panelproof.errors import DataError, OptionError, counted, listing, whole
 from panelproof.predict.inputs.table import Observations
+from panelproof.predict.inputs.targets import NUMBER, YES_NO, TargetKind, target_kind_of
 from panelproof.predict.inputs.task import Setup
+from panelproof.predict.models.base import Entry
 from panelproof.predict.running.jobs import Arm
 from panelproof.predict.splitting.folds import Fold
 from panelproof.predict.splitting.splits import Layout, RandomSplit, Split, layout_of
@@ -34,6 +37,32 @@ def read_history(given: Any) -> list[int | None]:
     if not lengths:
         raise OptionError("history= is empty. Give a number of waves, a list of them, or None.")
     return [*sorted({whole("history", length, 1, MAX_HISTORY) for length in lengths})]
+
+
+def read_target_kind(table: Observations, entries: Mapping[str, Entry], setup: Setup) -> TargetKind:
+    """The kind that the results are shown as, once the options and the models are known to suit it."""
+    target, lowest = table.target, np.nanmin(table.y)
+    if setup.count and lowest < 0:
+        raise DataError(f"count=True, but {target} reaches {lowest:g}. A count is never negative.")
+    kind = target_kind_of(table.y, setup.count)
+    if kind is not YES_NO:
+        if names := [name for name, entry in entries.items() if entry.model.only_yes_no]:
+            raise OptionError(
+                f"{names[0]} is a classifier, and {target} is not a yes/no outcome. Give a regressor, or a "
+                f"condition as the target, such as I({target} > {np.nanmedian(table.y):g})."
+            )
+        return kind
+    if lowest == np.nanmax(table.y):
+        return NUMBER
+    if any((entry.aim or setup.aim) == "median" for entry in entries.values()):
+        raise OptionError(
+            f"{target} is a yes/no outcome, which gets probabilities. Leave out the median aim."
+        )
+    if setup.trim is not None:
+        raise OptionError(
+            f"{target} is a yes/no outcome, and trimming could only drop its events. Leave out trim=."
+        )
+    return kind
 
 
 def plan_arms(

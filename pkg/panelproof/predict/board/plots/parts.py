@@ -11,6 +11,14 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MARKERS, _DASHES = "osD^vP", ("-", "--", ":", "-.")
+_METRICS = {
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "r2": "R²",
+    "brier": "Brier score",
+    "log_loss": "Log loss",
+    "auc": "AUC",
+}
 
 
 def wrapped(text: object, width: int = 60) -> str:
@@ -18,7 +26,7 @@ def wrapped(text: object, width: int = 60) -> str:
 
 
 def metric_name(metric: str) -> str:
-    return {"rmse": "RMSE", "mae": "MAE", "r2": "R²"}.get(metric, metric)
+    return _METRICS.get(metric, metric)
 
 
 def style(position: int) -> dict[str, str]:
