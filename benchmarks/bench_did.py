@@ -1,4 +1,7 @@
-"""Staggered treatment against diff-diff (`pip install diff-diff`), and the verified call against R's did alone."""
+"""Staggered treatment against diff-diff (`pip install diff-diff`), and the verified call against R's did alone.
+
+The optional arguments are the numbers of units and periods.
+"""
 
 import sys
 import tracemalloc
@@ -107,7 +110,9 @@ def peak_memory():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    header("Staggered treatment, 100,000 units by 10 periods")
-    against_diff_diff(standard := simulate(100_000))
+    units, periods = map(int, sys.argv[1:] or (100_000, 10))
+    header(f"Staggered treatment, {units:,} units by {periods} periods")
+    against_diff_diff(standard := simulate(units, periods))
     against_r(standard)
-    peak_memory()
+    if not sys.argv[1:]:
+        peak_memory()

@@ -73,7 +73,8 @@ pp.did("l_homicide ~ 1", castle, treated="law", anticipation=1)
 # ## A cohort of one state
 #
 # Florida went first, alone. The analytic error of R's did package leaves out Florida's own noise, and so makes it look
-# as well measured as the 13 states that followed. The default error does not.
+# as well measured as the 13 states that followed. The default error does not, and its test allows for Florida being
+# far noisier than the rest.
 
 # %%
 analytic = pp.did("l_homicide ~ 1", castle, treated="law", vcov="analytic")

@@ -74,6 +74,7 @@ aggregate_cells <- function(panel, plan, cells_of) {
     lost = tcrossprod(sqrt(lost_share) / mass) * treated_noise +
       tcrossprod(ifelse(apart > 0, control_spread / apart, 0) / mass) * control_noise,
     treated_clusters = 1 / squares, control_clusters = mass / control_leverage,
+    treated_evidence = squares^2 / colSums((fractions^2)^2),
     cells = estimates, no_overlap = no_overlap
   )
 }
@@ -91,6 +92,22 @@ regress_effects <- function(found, panel, plan, kind, used) {
   found$factors[shown] <- fit$factor
   if (kind == 1) found$collinear <- fit$collinear
   found
+}
+
+# Satterthwaite's. Without `equal_noise`, only a side's own clusters count as evidence on its noise.
+did_df <- function(panel, found, equal_noise) {
+  counts <- cbind(found$treated_clusters, found$control_clusters)
+  if (equal_noise) {
+    uncertainty <- pmax(counts - 1, 1e-12) / counts^4
+  } else {
+    # A variance weighs clusters by their squared shares, so unequal ones say less of it than of a mean.
+    untreated <- is.infinite(panel$units$onset)
+    sizes <- prop.table(cluster_sums(panel, panel$units$weight[untreated], untreated))
+    evidence <- cbind(found$treated_evidence, found$control_clusters * sum(sizes^2)^3 / sum(sizes^4))
+    uncertainty <- 1 / (counts^2 * pmax(evidence - 1, 1e-12))
+  }
+  df <- pmin(rowSums(1 / counts)^2 / rowSums(uncertainty), rowSums(counts) - 2)
+  pmin(pmax(df, 1), length(unique(panel$units$cluster)) - 1)
 }
 
 # The effects, their joint covariance and the degrees of freedom of the default tests.
@@ -125,16 +142,11 @@ did_effects <- function(panel, request) {
   kept <- found$exists
   vcov <- crossprod(cluster_sums(panel, found$influence))
   vcov <- if (request$analytic) vcov * tcrossprod(sqrt(found$factors)) else vcov + found$lost
-  treated <- found$treated_clusters[kept]
-  controls <- found$control_clusters[kept]
-  # Satterthwaite's, were all clusters equally noisy.
-  df <- (1 / treated + 1 / controls)^2 / pmax((treated - 1) / treated^4 + (controls - 1) / controls^4, 1e-300)
-  df <- pmin(df, treated + controls - 2)
   list(
     kinds = plan$kinds[kept], places = plan$places[kept], coef = found$coef[kept] * panel$size,
     vcov = vcov[kept, kept, drop = FALSE] * panel$size^2, analytic_errors = errors[kept] * panel$size,
-    df = pmin(pmax(df, 1), length(unique(panel$units$cluster)) - 1),
-    treated_clusters = treated, control_clusters = controls, cells = found$cells * panel$size,
+    df = did_df(panel, found, request$equal_noise)[kept], cells = found$cells * panel$size,
+    treated_clusters = found$treated_clusters[kept], control_clusters = found$control_clusters[kept],
     no_overlap = found$no_overlap, collinear = as.integer(found$collinear), fit = fit
   )
 }

@@ -18,6 +18,7 @@ from panelproof.results.fit import Fit
 MARKERS = "osD^v"
 _DRAWS = 40_000
 _MOST_TICKS = 25
+_FEW_DF = 4  # below this a uniform band is so wide that it would flatten the rest of the figure
 
 
 class Timeline(NamedTuple):
@@ -95,6 +96,16 @@ def uniform_band(result: Estimates, terms: Sequence[str], level: float) -> pd.Da
     return pd.DataFrame({"conf_low": table["estimate"] - margin, "conf_high": table["estimate"] + margin})
 
 
+def _ends_in_view(table: pd.DataFrame, band: pd.DataFrame, df: pd.Series) -> pd.Series:
+    """What the vertical axis must hold: each estimate with room around it, and the bands that are well measured."""
+    is_measured = df >= _FEW_DF
+    margin = 2 * table["std_error"].fillna(0)
+    ends = band[is_measured] if is_measured.any() else table
+    return pd.concat(
+        [table["estimate"] - margin, table["estimate"] + margin, ends["conf_low"], ends["conf_high"]]
+    )
+
+
 def draw_event_study(
     axis: Any,
     results: Mapping[str, Estimates],
@@ -107,11 +118,13 @@ def draw_event_study(
     ticks = dict(sorted(tick for timeline in timelines for tick in timeline.ticks.items()))
     step = min(np.diff(list(ticks)), default=1)
     spacing, handles = step * min(0.2, 0.7 / len(results)), []
+    in_view: list[pd.Series] = []
     width = float(np.clip(330 * spacing / (max(ticks) - min(ticks) + step), 2, 6))
     for at, (result, timeline) in enumerate(zip(results.values(), timelines, strict=True)):
         terms, shift = list(timeline.places), (at - (len(results) - 1) / 2) * spacing
         places, colour = np.array(list(timeline.places.values())) + shift, COLOURS[at % len(COLOURS)]
         table, band = result.tidy(level).set_index("term").loc[terms], uniform_band(result, terms, level)
+        in_view.append(_ends_in_view(table, band, result.df[terms]))
         for ends, style in ((band, {"linewidth": width, "alpha": 0.25}), (table, {"linewidth": 1.3})):
             ends = ends.reindex(terms)
             axis.vlines(places, scale(ends["conf_low"]), scale(ends["conf_high"]), color=colour, **style)
@@ -135,5 +148,12 @@ def draw_event_study(
     key = f"Lines: {100 * level:g}% intervals. Shaded: uniform {100 * level:g}% band."
     if any(timeline.references for timeline in timelines):
         key += " Hollow: the reference period."
+    if any(
+        (result.df[list(line.places)] < _FEW_DF).any()
+        for result, line in zip(results.values(), timelines, strict=True)
+    ):
+        low, high = pd.concat([*in_view, pd.Series(0.0)]).agg(["min", "max"])
+        axis.set_ylim(scale([low - 0.05 * (high - low), high + 0.05 * (high - low)]))
+        key += " The widest run off the figure."
     axis.set_title(key, loc="left", size=8, color=GREY)
     return handles

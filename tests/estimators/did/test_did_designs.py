@@ -135,6 +135,13 @@ def test_a_lone_state_has_a_larger_error_than_thirteen(panels, method):
     assert errors["cohort::2006"] > 2 * errors["cohort::2007"]
 
 
+def test_intervals_of_tiny_noisy_cohorts_cover():
+    """Each cohort has its own noise, three times the controls', so one panel holds many trials."""
+    frame = staggered([*range(2, 62), *range(32, 62), *[0] * 40], periods=61, effect=0)
+    cohorts = did(frame.assign(y=np.where(frame["g"] > 0, 3, 1) * frame["z"]), control="never").by("cohort")
+    assert (cohorts.pvalue > 0.05).mean() >= 0.92
+
+
 def test_tests_that_cannot_be_justified_are_withheld():
     assert did(staggered([3, 0])).tidy()[["std_error", "p_value"]].isna().all(axis=None)
     assert did(staggered([3] + [0] * 20), vcov="analytic").pvalue.isna().all()

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 from numpy.testing import assert_allclose
 
 import panelproof as pp
@@ -134,14 +135,25 @@ def test_poor_overlap_is_named(panels):
     assert any("5 comparisons" in c.text and "'2010 in 2002'" in c.text for c in effect.cautions)
 
 
-def test_one_treated_unit_gets_the_two_sample_t_test():
-    from scipy import stats
+def two_periods(treated, controls):
+    frame = staggered([2] * treated + [0] * controls, periods=2)
+    return as_panel(frame), *np.split(frame.groupby("id")["y"].diff().dropna().to_numpy(), [treated])
 
-    frame = staggered([2] + [0] * 30, periods=2)
-    change = frame.groupby("id")["y"].diff().dropna().to_numpy()
-    effect, expected = pp.did("y ~ 1", as_panel(frame), treated="d"), stats.ttest_ind(change[:1], change[1:])
-    assert effect.verification.ok
+
+def test_with_equal_noise_one_treated_unit_gets_the_two_sample_t_test():
+    panel, treated, controls = two_periods(1, 30)
+    effect, default = (pp.did("y ~ 1", panel, treated="d", vcov=vcov) for vcov in ("equal_noise", None))
+    assert effect.verification.ok and default.verification.ok
+    expected = stats.ttest_ind(treated, controls)
     assert (effect.statistic["ATT"], effect.pvalue["ATT"]) == pytest.approx(tuple(expected))
+    assert default.pvalue["ATT"] == pytest.approx(2 * stats.t.sf(abs(expected.statistic), 1))
+
+
+@pytest.mark.parametrize("n_treated", [2, 3, 10])
+def test_the_degrees_of_freedom_are_welchs_for_equal_spreads(n_treated):
+    panel, *sides = two_periods(n_treated, 30)
+    expected = stats.ttest_ind(*(side / side.std(ddof=1) for side in sides), equal_var=False).df
+    assert pp.did("y ~ 1", panel, treated="d").df["ATT"] == pytest.approx(expected)
 
 
 def test_the_uniform_band_has_dids_critical_value(panels, references):

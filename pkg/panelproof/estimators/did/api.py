@@ -55,7 +55,8 @@ def did(
         balance: Report event times up to this one, from only the cohorts that the panel follows for so long.
         weights: A column, an expression or an array, with one value for each unit.
         cluster: A column of groups of units. By default each unit is a cluster.
-        vcov: By default, errors and t tests that hold with small cohorts. "analytic" gives the R package's own.
+        vcov: By default, errors and t tests that hold with small cohorts. "equal_noise" gives them shorter
+            intervals, by assuming that treated units are as noisy as controls. "analytic" gives the R package's own.
         engine: "r" or "python": which gives the answer.
         verify: Whether the other engine checks it.
     """
@@ -73,15 +74,18 @@ def did(
         raise OptionError(
             f"adjustment= is for method='callaway_santanna'. In {method}, covariates are regressors."
         )
+    if vcov is not None:
+        vcov = check_choice("vcov", vcov, ["analytic", "equal_noise"])
     request = DidRequest(
         method,
         _control(method, control),
         adjustment,
         whole("anticipation", anticipation, 0),
-        vcov is not None and bool(check_choice("vcov", vcov, ["analytic"])),
+        vcov == "analytic",
         *_window(window, bin_ends),
         bool(bin_ends),
         None if balance is None else whole("balance", balance, 0),
+        vcov == "equal_noise",
     )
     panel = require_panel(data, "did")
     model = bind(spec, panel, cluster=None if cluster == panel.unit else cluster, weights=weights)

@@ -105,12 +105,19 @@ def cautions(effects: "DidEffects") -> Iterator[Caution]:
                 "With under five treated or control clusters, the analytic error of {terms} is too small."
             )
             yield Caution(f"{message} Leave out vcov=.", tuple(terms[is_few]))
-    elif is_few.any():
+    elif effects.request.equal_noise:
+        if is_few.any():
+            message = (
+                "With under five treated or control clusters, the test of {terms} assumes that they are about "
+                "as noisy as the others."
+            )
+            yield Caution(message, tuple(terms[is_few]))
+    elif (is_thin := (effects.df < 2).to_numpy() & ~untestable).any():
         message = (
-            "With under five treated or control clusters, the error of {terms} assumes that they are about as "
-            "noisy as the others."
+            "One or two treated or control clusters carry {terms}. They show little of their own noise, so the "
+            "test has under two degrees of freedom, and the interval is wide."
         )
-        yield Caution(message, tuple(terms[is_few]))
+        yield Caution(message, tuple(terms[is_thin]))
 
 
 def design_sentences(effects: "DidEffects") -> Iterator[str]:

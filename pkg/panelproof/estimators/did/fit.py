@@ -55,6 +55,8 @@ def estimate_effects(
             cause = "the covariates leave no cohort any similar controls. Use fewer covariates"
         raise EstimationError(f"There is no estimate: {cause}.")
     correction = "the analytic formula" if request.analytic else "a correction for small cohorts"
+    if request.equal_noise:
+        correction += " that takes all clusters to be equally noisy"
     effects = DidEffects(
         **_table(design, request, estimate, ("ATT",)),
         estimator="did",
@@ -177,7 +179,8 @@ class DidEffects(Replicable, OverTime, Estimates):
         kind = KINDS[self.estimate.kinds[self.positions].max() or 1]
         name = describe.TITLES[self.request.method]
         results = {f"{name} (this fit)" if name in (others or {}) else name: self, **(others or {})}
-        return coefplot({name: each.by(kind) for name, each in results.items()}, level=level, title=title)
+        columns = {name: each.by(kind) for name, each in results.items()}
+        return coefplot(columns, level=level, separate=None if kind == "event" else False, title=title)
 
     def plot_treatment(self) -> "Figure":
         """Who is treated when, among the rows that were used."""
@@ -207,9 +210,13 @@ class DidEffects(Replicable, OverTime, Estimates):
 
     def _wald_reference(self, matrix: np.ndarray) -> tuple[float, float]:
         """Hotelling's, since the covariance of several effects is itself estimated from few clusters."""
-        shrinkage, df = super()._wald_reference(matrix)
         if self.request.analytic:
-            return shrinkage, df
+            return super()._wald_reference(matrix)
+        # Each term's degrees of freedom count by its share of a restriction's error.
+        shares = np.abs(matrix) * self.se.fillna(0).to_numpy()
+        with np.errstate(invalid="ignore"):
+            of_rows = (shares.sum(axis=1) / (shares @ self.df.to_numpy() ** -0.5)) ** 2
+        df = float(np.nan_to_num(of_rows, nan=1).min().clip(min=1))
         if (left := df - len(matrix) + 1) < 1:
             raise EstimationError(
                 f"Too few clusters stand behind these effects to test {len(matrix)} restrictions at once. "

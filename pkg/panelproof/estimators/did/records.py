@@ -24,6 +24,7 @@ class DidRequest(NamedTuple):
     last_event: float
     bin_ends: bool
     balance: int | None
+    equal_noise: bool = False  # the tests may assume that treated and control clusters are equally noisy
 
 
 class Rollout(NamedTuple):

@@ -90,16 +90,20 @@ class Aggregate:
         self.coef = self._total / self._mass
         self.influence /= self._mass[:, None]
         self.control_clusters = self._mass / np.where(self.exists, self._control_leverage, 1)
-        squares, cubes = self._powers_of_shares()
+        squares, cubes, fourths = self._powers_of_shares()
+        self._treated_evidence = squares**2 / fourths
         self.treated_clusters, self._lost_share = 1 / squares, 2 * cubes / squares - squares
 
     def _powers_of_shares(self) -> np.ndarray:
-        """Over the treated clusters, the sums of the squares and cubes of their shares in each effect."""
-        powers, pooled = np.zeros((2, len(self.coef))), 0
+        """Over the treated clusters, the sums of the powers 2, 3 and 4 of their shares in each effect."""
+        powers, pooled = np.zeros((3, len(self.coef))), 0
 
         def count(effects: np.ndarray, shares: np.ndarray) -> None:
             squares = shares * shares
-            powers[:, effects] += squares.sum(axis=1), np.einsum("ei,ei->e", squares, shares)
+            powers[:, effects] += [
+                np.einsum("ei,ei->e", a, b)
+                for a, b in ((shares, shares), (squares, shares), (squares, squares))
+            ]
 
         for cohort, exposure in enumerate(self._exposures):
             weights = self.plan.members(cohort) / self._mass[:, None]
@@ -136,8 +140,18 @@ class Aggregate:
             + np.outer(controls, controls) * self._control_noise
         )
 
-    def degrees_of_freedom(self) -> np.ndarray:
-        """Satterthwaite's, were all clusters equally noisy."""
+    def degrees_of_freedom(self, equal_noise: bool) -> np.ndarray:
+        """Satterthwaite's. Without `equal_noise`, only a side's own clusters count as evidence on its noise."""
         counts = np.array([self.treated_clusters, self.control_clusters]).clip(min=1)
-        df = (1 / counts).sum(axis=0) ** 2 / ((counts - 1) / counts**4).sum(axis=0).clip(min=1e-300)
+        if equal_noise:
+            uncertainty = (counts - 1).clip(min=1e-12) / counts**4
+        else:
+            # A variance weighs clusters by their squared shares, so unequal ones say less of it than of a mean.
+            untreated = self.rollout.members(len(self.rollout.onsets))
+            sizes = self.clusters.sums(self.rollout.weights[untreated], untreated)
+            sizes = sizes / sizes.sum()
+            evenness = (sizes @ sizes) ** 3 / (sizes**4).sum()
+            evidence = np.array([self._treated_evidence, evenness * self.control_clusters])
+            uncertainty = 1 / (counts**2 * (evidence - 1).clip(min=1e-12))
+        df = (1 / counts).sum(axis=0) ** 2 / uncertainty.sum(axis=0)
         return np.minimum(df, counts.sum(axis=0) - 2).clip(1, self.rollout.n_clusters - 1)

@@ -72,7 +72,7 @@ def _fit(rollout: Rollout, request: DidRequest) -> DidEstimate:
         places=plan.places[kept],
         coef=aggregate.coef[kept],
         vcov=vcov[np.ix_(kept, kept)],
-        df=aggregate.degrees_of_freedom()[kept],
+        df=aggregate.degrees_of_freedom(request.equal_noise)[kept],
         analytic_errors=errors[kept],
         treated_clusters=aggregate.treated_clusters[kept],
         control_clusters=aggregate.control_clusters[kept],
