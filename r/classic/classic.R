@@ -2,7 +2,7 @@
 # regressors, and for each row of that fit a row of the sample that has its unit and cluster.
 
 fit_classic <- function(model, estimator, vcov, contrasts, many_clusters) {
-  need_package("plm", model$minimum_versions)
+  need_plm(model$minimum_versions)
   estimate <- switch(estimator, first_difference = plm_differences, between = plm_between, random_effects = plm_random)
   found <- estimate(settle_sample(model))
   sample <- found$sample
@@ -35,6 +35,12 @@ fit_classic <- function(model, estimator, vcov, contrasts, many_clusters) {
   )
 }
 
+# Only when it is attached does plm turn on its fast group means, and can pgmm find plm() by name.
+need_plm <- function(minimum_versions = list()) {
+  need_package("plm", minimum_versions)
+  library(plm)
+}
+
 sample_units <- function(sample) {
   combine_codes(list(as.integer(on_sample(sample, sample$model$unit_codes)) + 1L))
 }
@@ -55,12 +61,14 @@ classic_basis <- function(design, outcome) {
 # The rows must be in the order of their units. plm would drop a constant column, so that goes in as its intercept.
 call_plm <- function(outcome, regressors, units, model) {
   colnames(regressors) <- sprintf("b%d", seq_len(ncol(regressors)))
-  is_constant <- apply(regressors, 2, function(column) diff(range(column)) < 1e-7)
+  is_constant <- vapply(seq_len(ncol(regressors)), function(j) diff(range(regressors[, j])) < 1e-7, TRUE)
   formula <- reformulate(c(as.integer(any(is_constant)), colnames(regressors)[!is_constant]), "y")
   data <- data.frame(unit = units, row = sequence(tabulate(units)), y = outcome, regressors)
   fit <- plm::plm(formula, data, index = c("unit", "row"), model = model)
   coef <- unname(coef(fit)[ifelse(is_constant, "(Intercept)", colnames(regressors))])
-  list(coef = coef / ifelse(is_constant, regressors[1, ], 1), residuals = as.numeric(fit$residuals), plm = fit)
+  # as.numeric() would first copy the panel's index and the rows' names.
+  residuals <- c(unclass(fit$residuals), use.names = FALSE)
+  list(coef = coef / ifelse(is_constant, regressors[1, ], 1), residuals = residuals, plm = fit)
 }
 
 plm_pooled <- function(design, outcome, units) {
@@ -79,7 +87,8 @@ plm_differences <- function(sample) {
   sample <- drop_rows(sample, is.na(earlier), "with no previous period")
   changes <- levels[!is.na(earlier), , drop = FALSE] - levels[na.omit(earlier), , drop = FALSE]
   # What rounding leaves of a column that never changes is no regressor.
-  changes[, apply(abs(changes), 2, max) <= 1e-12 * apply(abs(levels), 2, max)] <- 0
+  is_rounding <- function(j) max(abs(changes[, j])) <= 1e-12 * max(abs(levels[, j]))
+  changes[, vapply(seq_len(ncol(levels)), is_rounding, TRUE)] <- 0
   c(plm_pooled(changes[, -1, drop = FALSE], changes[, 1], sample_units(sample)), list(sample = sample))
 }
 

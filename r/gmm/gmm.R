@@ -1,7 +1,7 @@
 # Difference and system GMM through plm.
 
 fit_gmm <- function(model, request) {
-  need_package("plm", model$minimum_versions)
+  need_plm(model$minimum_versions)
   sample <- gmm_sample(model, request)
   columns <- gmm_columns(sample, request)
   problem <- pgmm_problem(sample, request, columns)
@@ -34,8 +34,7 @@ fit_gmm <- function(model, request) {
 }
 
 call_pgmm <- function(problem, request) {
-  # pgmm calls plm() by name, from the frame of its caller.
-  scope <- list2env(list(pgmm = with_exact_inverse(plm::pgmm), plm = plm::plm, lag = plm::lag, data = problem$data), parent = globalenv())
+  scope <- list2env(list(pgmm = with_exact_inverse(plm::pgmm), data = problem$data), parent = globalenv())
   call <- bquote(pgmm(
     .(as.formula(problem$formula, scope)), data,
     index = c("unit", "period"), effect = .(problem$effect), model = .(c("onestep", "twosteps")[request$steps]),
