@@ -7,6 +7,7 @@ assume one variance. A tenth of the static panels' rows are missing. A test that
 import sys
 import warnings
 from collections import defaultdict
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,12 @@ import panelproof as pp
 from panelproof.results.distributions import two_sided_p
 
 PYTHON = {"engine": "python", "verify": False}
-BURN_IN = 20
+BURN_IN = 30
+GMM_FORMS = {
+    "difference": {},
+    "system": {"system": True},
+    "collapsed system": {"system": True, "collapse": True},
+}
 
 
 def as_panel(columns, missing, rng):
@@ -54,27 +60,18 @@ def p_value(fit, term, truth):
     return float(two_sided_p((fit.coef[term] - truth) / fit.se[term], fit.df[term]))
 
 
-def dynamic_tests(units, periods, rng):
+def dynamic_tests(units, periods, rng, persistence=0.5):
     x, noise = rng.normal(size=(2, periods + BURN_IN, units))
     y = x + rng.normal(size=units) + noise * np.linspace(0.5, 1.5, units)
     for period in range(1, len(y)):
-        y[period] += 0.5 * y[period - 1]
+        y[period] += persistence * y[period - 1]
     panel = as_panel({"x": x[BURN_IN:], "y": y[BURN_IN:]}, 0, rng)
     tests = {}
-    for system in (False, True):
-        for steps in (2, 1):
-            fit = pp.gmm("y ~ l(y) + x", panel, system=system, steps=steps, **PYTHON)
-            own = {
-                "lag": lambda fit=fit: p_value(fit, "l(y)", 0.5),
-                "slope": lambda fit=fit: p_value(fit, "x", 1),
-                "Hansen": lambda fit=fit: fit.hansen.p_value,
-                "AR(2)": lambda fit=fit: fit.ar(2).p_value,
-            }
-            if system and steps == 2:
-                own["levels"] = lambda fit=fit: fit.difference_in_hansen["p_value"].get(
-                    "level equation", np.nan
-                )
-            tests |= {f"{fit.title}, {name}": test for name, test in own.items()}
+    for name, options in GMM_FORMS.items():
+        fit = pp.gmm("y ~ l(y) + x", panel, **options, **PYTHON)
+        own = {"lag": p_value(fit, "l(y)", persistence), "slope": p_value(fit, "x", 1)}
+        own |= fit.specification_tests()["p_value"].drop("AR(1)").to_dict()
+        tests |= {f"{name}, {test}": partial(float, value) for test, value in own.items()}
     return tests
 
 
@@ -94,13 +91,10 @@ def rejection_rates(make_tests, units, periods, draws):
 if __name__ == "__main__":
     warnings.simplefilter("ignore", pp.PanelproofWarning)
     draws = int(sys.argv[1]) if len(sys.argv) > 1 else 300
-    shapes = {static_tests: [(8, 10), (50, 7)], dynamic_tests: [(15, 7), (40, 6), (200, 6)]}
-    for make_tests, own in shapes.items():
-        for units, periods in own:
-            rates = rejection_rates(make_tests, units, periods, draws).to_string()
-            print(
-                f"{units} units by {periods} periods: percent rejected (draws counted)",
-                rates,
-                sep="\n",
-                flush=True,
-            )
+    designs = [("static", static_tests, shape) for shape in [(8, 10), (50, 7)]]
+    for persistence in (0.5, 0.8):
+        tests = partial(dynamic_tests, persistence=persistence)
+        designs += [(f"persistence {persistence}", tests, shape) for shape in [(40, 6), (200, 6)]]
+    for name, make_tests, (units, periods) in designs:
+        print(f"{name}, {units} units by {periods} periods: percent rejected (draws counted)")
+        print(rejection_rates(make_tests, units, periods, draws).to_string(), flush=True)

@@ -8,6 +8,7 @@ import panelproof as pp
 from panelproof.errors import EstimationError, OptionError
 from support.direct_r import rscript, run_r
 from support.panels import as_panel, dummies, simulate
+from support.rollouts import staggered
 from support.textbook import employment, grunfeld
 
 REFERENCES = json.loads(Path(__file__).with_name("references.json").read_text())
@@ -113,6 +114,20 @@ def test_no_unit_variance_is_pooling():
     fit = pp.random_effects("y ~ x", panel)
     assert fit.verification.ok and "estimated as zero" in fit.cautions[0].text
     np.testing.assert_allclose(fit.coef, pp.feols("y ~ x", panel, **PYTHON).coef, atol=1e-10)
+
+
+def test_hausmans_original_form_is_refused_where_it_overstates():
+    frame = staggered([0] * 8, periods=10, seed=65)
+    frame["x"] += frame["z"].to_numpy()[::-1]
+    code = 'library(plm); emit("p", phtest(y ~ x + z, d, index = c("id", "year"))$p.value)'
+    assert run_r(code, d=frame)["p"] < 0.05  # though the effects are unrelated to the regressors
+    panel = as_panel(frame)
+    fixed, random = (
+        pp.feols("y ~ x + z | id", panel, **PYTHON),
+        pp.random_effects("y ~ x + z", panel, **PYTHON),
+    )
+    with pytest.raises(EstimationError, match="overstates"):
+        pp.hausman(fixed, random, robust=False)
 
 
 def test_hausman_refuses_what_it_cannot_test():

@@ -48,10 +48,10 @@ def test_published_models(name):
         assert test.df == wanted.get("df")
 
 
-def test_one_step_also_reports_the_two_step_hansen():
+def test_tables_of_one_step_report_the_two_step_hansen():
     tests = pp.gmm(COLUMN_A, employment(), steps=1, **PYTHON).specification_tests()
     expected = REFERENCES["ab_table4_a2"]["results"]["tests"]["hansen"]["statistic"]
-    assert tests.loc["Hansen, two-step", "statistic"] == pytest.approx(expected)
+    assert tests.loc["Hansen", "statistic"] == pytest.approx(expected)
 
 
 def test_gaps_collapsing_and_the_constant_equal_pgmm():
@@ -154,6 +154,12 @@ def test_more_instruments_than_units():
     assert fit.se["l(y)"] == pytest.approx(scaled.se["l(y)"])
     with pytest.warns(PanelproofWarning, match="instruments for 20 units"):
         assert np.isnan(pp.gmm("y ~ l(y) + x", as_panel(frame), steps=1, **PYTHON).pvalue["l(y)"])
+
+
+def test_with_few_units_the_tests_lose_degrees_of_freedom():
+    fit = pp.gmm("y ~ l(y) + x", as_panel(simulate(units=40, periods=5, missing=0)), **PYTHON)
+    assert (fit.df == 8).all()
+    assert any("t(8) in place of t(39)" in caution.text for caution in fit.cautions)
 
 
 def test_reports_and_long_run_effects():

@@ -9,9 +9,7 @@ from panelproof.estimators.common.cautions import outcome_lags
 from panelproof.estimators.linear.fit import LinearFit
 from panelproof.estimators.linear.specification import SpecificationTest, together
 from panelproof.formula.binding import with_clusters
-from panelproof.results.cautions import Caution
 
-_FEW_UNITS = 50
 _NULL = "the unit effects are uncorrelated with the regressors, so that random effects are consistent"
 
 
@@ -49,9 +47,12 @@ def hausman(fixed: LinearFit, random: RandomEffectsFit, *, robust: bool = True) 
     terms = [term for term in fixed.coef.index if term in means]
     if not terms:
         raise EstimationError("No regressor varies both within and between units, so the two fits agree.")
+    tested = [means[term] for term in terms]
     if not robust:
-        return _original(fixed.with_vcov("iid"), random.with_vcov("iid"), terms)
-    test = augmented.wald([means[term] for term in terms])
+        original = _original(fixed.with_vcov("iid"), random.with_vcov("iid"), terms)
+        _refuse_overstated(original.p_value, augmented.with_vcov("iid").wald(tested).p_value)
+        return original
+    test = augmented.wald(tested)
     return SpecificationTest(
         title="Hausman test, in its robust form",
         null=_NULL,
@@ -73,13 +74,20 @@ def _original(fixed: LinearFit, random: RandomEffectsFit, terms: list[str]) -> S
             f"Hausman's original statistic is negative here ({statistic:.3g}), since the difference of the two "
             "covariances is not positive definite. Use robust=True."
         )
-    is_doubtful = random.n_units < _FEW_UNITS or np.linalg.eigvalsh(variance)[0] <= 0
     return SpecificationTest(
         title="Hausman test, in its original form",
         null=_NULL,
         statistic=statistic,
         df=len(terms),
         covariance="iid",
-        cautions=(Caution("This form can reject too often here. Use robust=True."),) if is_doubtful else (),
         verification=together(fixed.verification, random.verification),
     )
+
+
+def _refuse_overstated(original: float, by_regression: float) -> None:
+    """The F test of the unit means makes the same assumptions, and holds its size with few units too."""
+    if original < 0.1 and by_regression > max(0.01, 1.5 * original):
+        raise EstimationError(
+            "Hausman's original contrast overstates the evidence here, since the difference of the two covariances "
+            f"is nearly singular. The regression form of the same test gives p = {by_regression:.3g}. Use robust=True."
+        )

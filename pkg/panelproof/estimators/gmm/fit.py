@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from panelproof.errors import OptionError, UnsupportedError, counted, joined
-from panelproof.estimators.common.cautions import few_clusters
 from panelproof.estimators.common.checking import Checked, run_checked
 from panelproof.estimators.common.fit import RegressionFit
 from panelproof.estimators.common.prediction import Params
@@ -35,7 +34,10 @@ _CREDITS = {
     "python": "the Python engine",
 }
 _FEWER = "Limit the lags, as in l(y, 2:3), or pass collapse=True."
+# From benchmarks/classic_sizes.py. With few units the estimates lean towards those of least squares.
 _FEW_UNITS = 100
+_UNITS_FOR_EACH_DF = 5
+_UNITS_FOR_EACH_SYSTEM_INSTRUMENT = 20
 _NO_PREDICTION = "gmm estimates no unit effects, so it cannot predict. For effects, use combine."
 _LEVELS = "level equation"
 
@@ -51,6 +53,10 @@ def _ask(model: BoundModel, request: Request, engine: str, verify: bool) -> Chec
         )
 
 
+def _degrees_of_freedom(n_units: int) -> float:
+    return n_units - 1 if n_units >= _FEW_UNITS else max(1, n_units / _UNITS_FOR_EACH_DF)
+
+
 def fit_gmm(model: BoundModel, request: Request, engine: str, verify: bool) -> "GMMFit":
     answer, other, verification = _ask(model, request, engine, verify)
     design = answer.design
@@ -60,7 +66,9 @@ def fit_gmm(model: BoundModel, request: Request, engine: str, verify: bool) -> "
         title=f"{'System' if request.system else 'Difference'} GMM, {steps}",
         family="gaussian",
         link="identity",
-        **coefficient_fields(model, design.keys, answer.coef, answer.vcov, answer.n_units - 1),
+        **coefficient_fields(
+            model, design.keys, answer.coef, answer.vcov, _degrees_of_freedom(answer.n_units)
+        ),
         covariance=f"{kind}, clustered by {model.source.unit} ({answer.n_units:,})",
         used=design.used,
         dropped=design.dropped,
@@ -137,7 +145,9 @@ class GMMFit(RegressionFit):
         df, cautions = self.n_instruments - len(self.coef), tuple(self._instrument_cautions())
         if self.request.steps == 1:
             cautions += (
-                Caution("After one step this rejects too often. Read it after two, in the summary."),
+                Caution(
+                    "This is plm's statistic, which rejects too often after one step. Report the summary's."
+                ),
             )
         return SpecificationTest(
             title="Hansen's test of the overidentifying restrictions",
@@ -189,10 +199,11 @@ class GMMFit(RegressionFit):
             )
             for name, statistic, df, _ in self.difference_in_hansen.itertuples()
         }
-        tests = {"Hansen": self.hansen}
-        if self.request.steps == 1 and not np.isnan(self.hansen.statistic):
-            tests["Hansen, two-step"] = replace(self.hansen, statistic=self.answer.two_step_hansen)
-        return tests | subsets | {"AR(1)": self.ar(1), "AR(2)": self.ar(2)}
+        hansen = self.hansen
+        if not np.isnan(hansen.statistic):
+            # Only at the efficient estimates is the statistic chi-squared.
+            hansen = replace(hansen, statistic=self.answer.two_step_hansen)
+        return {"Hansen": hansen} | subsets | {"AR(1)": self.ar(1), "AR(2)": self.ar(2)}
 
     @property
     def _has_too_many(self) -> bool:
@@ -246,14 +257,27 @@ class GMMFit(RegressionFit):
 
     def _cautions(self) -> Iterator[Caution]:
         yield from self._instrument_cautions()
-        is_instrumented = np.array([any(v in self.request.instrumented for v, _ in key) for key in self.keys])
-        if self.request.steps == 1 and self.n_instruments >= self.n_units and is_instrumented.any():
+        request = self.request
+        if self.n_units < _FEW_UNITS:
+            yield Caution(
+                f"GMM is biased with under {_FEW_UNITS} units, so the tests allow for that by using "
+                f"t({self.df.min():g}) in place of t({self.n_units - 1})."
+            )
+        is_instrumented = [any(v in request.instrumented for v, _ in key) for key in self.keys]
+        if not (terms := tuple(self.coef.index[is_instrumented])):
+            return
+        is_crowded = self.n_units < _UNITS_FOR_EACH_SYSTEM_INSTRUMENT * self.n_instruments
+        if request.steps == 1 and self.n_instruments >= self.n_units:
             message = (
                 "With so many instruments, one step gives no valid test of {terms}. Use fewer, or steps=2."
             )
-            yield Caution(message, tuple(self.coef.index[is_instrumented]), withholds_tests=True)
-        elif self.n_units < _FEW_UNITS:
-            yield from few_clusters(self, is_instrumented)
+            yield Caution(message, terms, withholds_tests=True)
+        elif request.system and is_crowded and not request.collapse:
+            yield Caution(
+                "With this many instruments for its units, system GMM can lean towards pooled least squares in "
+                "{terms}, above all for a persistent outcome. Compare it with collapse=True.",
+                terms,
+            )
 
     def _summary_table(self, level: float, exponentiate: bool) -> pd.DataFrame:
         table = super()._summary_table(level, exponentiate)
@@ -269,7 +293,8 @@ class GMMFit(RegressionFit):
             "Units": f"{self.n_units:,}",
             "Time effects": "yes, in coef and tidy()" if self.effect_dummies else "no",
             "Instruments": f"{self.n_instruments:,}: {self._instruments_in_words}",
-            "Hansen": tests.pop("Hansen"),
+            "Hansen": tests.pop("Hansen")
+            + (", at the two-step estimates" if self.request.steps == 1 else ""),
             "Diff-in-Hansen": "; ".join(subsets),
         }
         return super()._summary_facts() | facts | tests
