@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import panelproof as pp
 from support.direct_r import rscript
