@@ -7,17 +7,9 @@ average_predictions <- function(model, fit, question) {
   # The worker's model is an environment, which a scenario must not change.
   model <- as.list(model)
   rows <- which(fit$used)
-  variables <- unique(unlist(lapply(prediction_blocks(model), `[[`, "variables")))
-  variables <- unique(c(variables, unlist(lapply(model$variables[variables], `[[`, "by")), model$offsets))
-  values_in <- function(model) {
-    values <- list()
-    for (variable in variables) values[[variable]] <- variable_values(model, variable)[rows]
-    values
-  }
-  observed <- values_in(model)
-  # These rows hold every level, so that a scenario is coded as the fit was.
-  coded <- Filter(is.integer, observed)
-  anchors <- lapply(observed, `[`, unique(unlist(lapply(coded, function(codes) which(!duplicated(codes))))))
+  variables <- prediction_variables(model)
+  observed <- prediction_values(model, rows)
+  anchors <- level_anchors(observed)
   columns_of <- function(values) prediction_columns(model, fit, values, anchors, length(rows))
   as_observed <- columns_of(observed)
 
@@ -30,7 +22,7 @@ average_predictions <- function(model, fit, question) {
   found <- lapply(question$averages, function(average) {
     changed <- changed_model(model, average)
     is_changed <- length(average$columns) || length(average$raised)
-    values <- if (is_changed) values_in(changed) else observed
+    values <- if (is_changed) prediction_values(changed, rows) else observed
     columns <- if (is_changed) columns_of(values) else as_observed
     slopes <- NULL
     for (variable in if (length(average$along)) variables) {
@@ -65,6 +57,23 @@ average_predictions <- function(model, fit, question) {
 
 prediction_blocks <- function(model) {
   Filter(length, c(list(model$regressors, model$endogenous), lapply(model$random_effects, `[[`, "effects")))
+}
+
+prediction_variables <- function(model) {
+  variables <- unique(unlist(lapply(prediction_blocks(model), `[[`, "variables")))
+  unique(c(variables, unlist(lapply(model$variables[variables], `[[`, "by")), model$offsets))
+}
+
+prediction_values <- function(model, rows) {
+  values <- list()
+  for (variable in prediction_variables(model)) values[[variable]] <- variable_values(model, variable)[rows]
+  values
+}
+
+# Rows that hold every level, so that a scenario is coded as the fit was.
+level_anchors <- function(observed) {
+  coded <- Filter(is.integer, observed)
+  lapply(observed, `[`, unique(unlist(lapply(coded, function(codes) which(!duplicated(codes))))))
 }
 
 changed_model <- function(model, average) {

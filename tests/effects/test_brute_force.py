@@ -184,6 +184,19 @@ def test_r_notices_a_wrong_derivative(frame, monkeypatch):
         assert pp.margins(fit).failures == ["verification failed"]
 
 
+def test_marginaleffects_checks_what_it_serves_and_is_named_only_then(frame, monkeypatch):
+    fit = pp.fepois("count ~ x * g + I(x^2) + pmax(z, 0)", frame, weights="w")
+    served, kinked = pp.margins(fit, ["x", "g"], by="region"), pp.margins(fit, "z")
+    assert served.verification.ok and "checked by marginaleffects" in " ".join(served.methods().split())
+    assert kinked.verification.ok and "marginaleffects" not in kinked.methods() + kinked.summary()
+    # Our two engines share this step, so only the package can notice it.
+    monkeypatch.setattr(
+        "panelproof.effects.averaging.delta_covariance", lambda g, vcov: 1.01 * g @ vcov @ g.T
+    )
+    with pytest.warns(pp.errors.DisagreementWarning, match="marginaleffects"):
+        pp.means(fit, "g")
+
+
 def test_results_are_published_and_saved(counts, tmp_path):
     means = pp.means(counts, ["g", "d"])
     results = [pp.margins(counts), pp.margins(counts, "d", at={"x": range(15)}, effect="ratio"), means]

@@ -9,7 +9,7 @@ import numpy as np
 
 from panelproof.effects.absorbed import Absorbed
 from panelproof.effects.in_python import Averager, absorbed_part, integrates
-from panelproof.effects.in_r import averages_in_r
+from panelproof.effects.in_r import averages_by_marginaleffects, averages_in_r, marginaleffects_serves
 from panelproof.effects.incidental import Incidental, averaged_rows, is_corrected
 from panelproof.effects.inputs import check_count
 from panelproof.effects.records import Answer, Average, Averaged, Question
@@ -26,12 +26,22 @@ from panelproof.results.verification import Check, Provenance, Verification
 
 MAX_CELLS = 10**8  # rows times averages, where there are absorbed effects
 _TOLERANCE = 1e-5  # R's derivatives are numerical
+_PACKAGE_TOLERANCE = 1e-3  # marginaleffects takes differences of differences
 
 
 class Computed(NamedTuple):
     averaged: Averaged
     level_vcov: np.ndarray | None  # where the clusters hide the noise of a level: with them as a sample
     fields: dict[str, Any]  # of the result: how it was made and checked
+
+
+_ValuesAndCovariance = tuple[np.ndarray, np.ndarray]
+
+
+class _Found(NamedTuple):
+    answer: Answer
+    vcov: np.ndarray
+    by_package: _ValuesAndCovariance | None = None
 
 
 def read_options(fit: RegressionFit, scale: str, effects: str, verify: bool) -> tuple[str, str]:
@@ -93,15 +103,15 @@ def compute(
             return delta_covariance(answer.gradient, fit.parameter_covariance)
         return delta_covariance(answer.gradient[:, : len(fit.keys)], fit.vcov.to_numpy())
 
-    def in_python() -> tuple[Answer, np.ndarray]:
+    def in_python() -> _Found:
         answer = absorbed.profiled(averager.answer()) if absorbed else averager.answer()
         if absorbed and incidental:
             answer = incidental.corrected(answer, absorbed.information)
         if not (np.isfinite(answer.values).all() and np.isfinite(answer.gradient).all()):
             raise EstimationError("Some predictions are not finite. Choose values nearer the data with at=.")
-        return answer, covariance(answer)
+        return _Found(answer, covariance(answer))
 
-    def in_r() -> tuple[Answer, np.ndarray]:
+    def in_r() -> _Found:
         answer, used = averages_in_r(
             fit,
             rows,
@@ -112,20 +122,24 @@ def compute(
             correction=incidental.glm if incidental else None,
         )
         versions.update(used)
-        return answer, covariance(answer)
+        if not marginaleffects_serves(fit, rows, question, integrates(fit, question)):
+            return _Found(answer, covariance(answer))
+        values, vcov, used = averages_by_marginaleffects(fit, rows, question)
+        versions.update(used)
+        return _Found(answer, covariance(answer), (values, vcov))
 
-    def compare(r: tuple[Answer, np.ndarray], python: tuple[Answer, np.ndarray]) -> list[Check]:
-        kept = np.flatnonzero(averager.identified)
-        sides = [(answer.values[kept], vcov[np.ix_(kept, kept)]) for answer, vcov in (r, python)]
-        names, noise = [f"average {at + 1}" for at in kept], 1e-3 * np.abs(sides[1][0])
-        values, spread = close_estimates(names, sides[0], sides[1], (_TOLERANCE, _TOLERANCE), noise)
-        return [values._replace(quantity="averages"), spread._replace(quantity="averages' covariance")]
+    def compare(r: _Found, python: _Found) -> list[Check]:
+        kept, ours = averager.identified, (python.answer.values, python.vcov)
+        checks = _compare("averages", (r.answer.values, r.vcov), ours, kept, _TOLERANCE)
+        if r.by_package:
+            checks += _compare("marginaleffects' averages", r.by_package, ours, kept, _PACKAGE_TOLERANCE)
+        return checks
 
     checks = verify and fit.verification.ok
     is_quick = fit.nobs < 20_000 and not checks and fit.coef_draws is None
     with contextlib.nullcontext() if is_quick else showing_time("averaging"):
         checked = run_checked("python", checks, in_r=in_r, in_python=in_python, compare=compare)
-    answer, vcov = checked.answer
+    answer, vcov, _ = checked.answer
     level_vcov = None
     if absorbed and averager.spread is not None:
         spread = np.empty((everyone.n, count))
@@ -141,6 +155,20 @@ def compute(
     }
     averaged = Averaged(answer.values, answer.gradient[:, : len(fit.keys)], vcov, averager.identified)
     return Computed(averaged, level_vcov, fields)
+
+
+def _compare(
+    label: str,
+    r: _ValuesAndCovariance,
+    python: _ValuesAndCovariance,
+    identified: np.ndarray,
+    tolerance: float,
+) -> list[Check]:
+    kept = np.flatnonzero(identified)
+    sides = [(values[kept], vcov[np.ix_(kept, kept)]) for values, vcov in (r, python)]
+    names, noise = [f"average {at + 1}" for at in kept], 1e-3 * np.abs(sides[1][0])
+    values, spread = close_estimates(names, sides[0], sides[1], (tolerance, tolerance), noise)
+    return [values._replace(quantity=label), spread._replace(quantity=f"{label}' covariance")]
 
 
 def _with_the_fits(own: Verification, of_fit: Verification) -> Verification:

@@ -201,8 +201,13 @@ class Effects(Derived):
             "Not determined": ", ".join(self.collinear),
         }
 
+    def _checker(self) -> str:
+        if "marginaleffects" in self.provenance.versions:
+            return "marginaleffects and by panelproof's own R code"
+        return "panelproof's own R code"
+
     def _inference_facts(self) -> dict[str, str]:
-        checker = "; its averages are panelproof's own R code, from the fit's parameters"
+        checker = f"; the averages by {self._checker()}, from the fit's parameters"
         facts = Estimates._inference_facts(self)
         return facts | {"Verification": facts["Verification"] + (checker if self.verification.ok else "")}
 
@@ -251,5 +256,5 @@ class Effects(Derived):
     def _computing_sentences(self) -> Iterator[str]:
         yield f"The fit was computed by {self.source.provenance.implementation}."
         if self.verification.ok:
-            yield "The averages were checked by panelproof's own R code, from the fit's verified parameters."
+            yield f"The averages were checked by {self._checker()}, from the fit's verified parameters."
         yield from computing(self.provenance, self.verification)
