@@ -119,3 +119,16 @@ def test_the_correction_leaves_out_a_term_that_one_cluster_identifies():
     )
     slopes = [np.linalg.lstsq(design[g != FRAME.id], outcome[g != FRAME.id])[0][1] for g in FRAME.id.unique()]
     assert fit.se["x"] == pytest.approx(np.linalg.norm(slopes - fit.coef["x"]))
+
+
+@pytest.mark.parametrize(
+    ("source", "unit", "formula", "words"),
+    [
+        ("plm::Grunfeld", "firm", "inv ~ value", "10 by 20"),
+        ("plm::EmplUK", "firm", "log(emp) ~ log(wage) + log(capital)", "only 35 of the 140"),
+    ],
+)
+def test_a_refused_unstructured_correlation_says_why(source, unit, formula, words):
+    panel = pp.datasets.load(source, unit, "year")
+    with pytest.raises(pp.errors.EstimationError, match=words):
+        pp.gee(formula, panel, corstr="unstructured", engine="python", verify=False)

@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
 
+from panelproof.engines.python.sample import Sample
 from panelproof.errors import EstimationError, UnsupportedError, check_choice, joined
 from panelproof.estimators.common.cautions import few_clusters, without_tests
 from panelproof.estimators.common.checking import Once, run_checked
+from panelproof.estimators.common.effective_clusters import Information, hotelling
 from panelproof.estimators.common.glm_fit import GlmFit, common_fields
+from panelproof.estimators.common.in_python.problem import outcome_and_weights, standard_basis
 from panelproof.estimators.gee import in_r as in_r
 from panelproof.estimators.gee.checks import compare_gee
 from panelproof.estimators.gee.in_python.equations import fit_gee
@@ -53,7 +56,27 @@ def fit_model(
         if request.corstr != "unstructured" or request.period_scales:
             raise
     # geepack pools one scale, and where the periods' variances differ its correlations pass 1.
-    return _fit(model, request._replace(period_scales=True), engine, verify, after_selection)
+    try:
+        return _fit(model, request._replace(period_scales=True), engine, verify, after_selection)
+    except EstimationError as error:
+        if "simpler corstr" not in str(error) or not (cause := _why_unstructured_fails(model)):
+            raise
+        raise EstimationError(f"{error} {cause}") from None
+
+
+def _why_unstructured_fails(model: BoundModel) -> str:
+    assert model.periods is not None
+    sample = Sample(model)
+    units = sample.groups(model.clusters[0]).n
+    seen = np.unique(sample.select(model.periods), return_counts=True)[1]
+    if units <= len(seen):
+        return f"An unstructured one needs more units than periods, and these are {units} by {len(seen)}."
+    if seen.min() < units:
+        return (
+            f"One period has only {seen.min():,} of the {units:,} units, and correlations from different sets of "
+            "units can contradict each other. Fit the units or periods without gaps, or use glmm."
+        )
+    return ""
 
 
 def _fit(
@@ -214,7 +237,19 @@ class GeeFit(GlmFit):
         return table
 
     def _wald_reference(self, matrix: np.ndarray) -> tuple[float, float]:
-        return 1.0, float(self.df[matrix.any(axis=0)].min())
+        if self.estimate.robust_variances is None:
+            return super()._wald_reference(matrix)
+        return hotelling(min(self._information.effective(matrix), self.estimate.n_clusters - 1), len(matrix))
+
+    @cached_property
+    def _information(self) -> Information:
+        """Under independence, as for each coefficient's effective clusters."""
+        sample, family = Sample(self.model, self.used), family_named(self.family)
+        basis, _, transform = standard_basis(sample, self.keys)
+        means, slopes = family.link(self.link).means_and_slopes(self.predict(scale="link").to_numpy())
+        scales = slopes * np.sqrt(outcome_and_weights(sample)[1] / family.variance(means))
+        clusters = sample.groups(self.model.clusters[0])
+        return Information.of(basis * scales[:, None], clusters.codes, clusters.n, transform)
 
     def _cautions(self) -> Iterator[Caution]:
         yield from super()._cautions()
