@@ -197,7 +197,8 @@ describe_mixed <- function(problem, terms, request, found, limits) {
     pearson = state$pearson, nagq = request$nagq, iterations = found$iterations, last_step = found$last_step
   )
   add_uncertainty <- if (request$family == "gaussian") with_sensitivity else with_joint
-  add_uncertainty(estimate, problem, terms, request, found, limits)
+  estimate <- add_uncertainty(estimate, problem, terms, request, found)
+  if (request$vcov == "cluster") with_clusters(estimate, problem, terms, request, found) else estimate
 }
 
 # `modes` is effects x groups on the standard normal scale, and crossprod(root) is their conditional covariance.

@@ -64,7 +64,7 @@ lmer_criterion <- function(problem, terms, request) {
   residual_df <- length(outcome) - request$reml * length(pooled)
   variance <- function() (inner$resp$wrss() + inner$pp$sqrL(1)) / residual_df
   list(
-    terms = terms, row_information = 1,
+    terms = terms, row_information = 1, inner = inner, random = structure$random,
     evaluate = function(point) list(value = deviance(lme4_theta(structure, point$factors)) / 2 + constant),
     directions = function(point) matrix(0, 0, 0),
     residuals = residuals, residual_df = residual_df,
@@ -125,6 +125,10 @@ glmer_criterion <- function(problem, terms, request) {
     if (!(moved <= 1e-6)) stop("the conditional modes did not settle")
     random_part <<- start
     last <<- c(fixed, theta)
+    # With one point, lme4 weights only part of a negative binomial row's likelihood. Its deviance is right.
+    if (has_size && request$nagq == 1 && any(problem$weights != 1)) {
+      value <- value + (response$resDev() - response$aic()) / 2 - saturated(size)
+    }
     if (leaves_out_saturated) value <- value - saturated(size)
     by_row <- if (has_one_intercept(terms) && !is_probit) intercept_gradient(predictor, response, counts, size, request)
     list(value = value, gradient = if (length(by_row)) -drop(crossprod(problem$basis, by_row)))
@@ -142,7 +146,7 @@ glmer_criterion <- function(problem, terms, request) {
   }
   mean_count <- mean(counts)
   list(
-    terms = terms, evaluate = evaluate, inner = inner,
+    terms = terms, evaluate = evaluate, inner = inner, random = structure$random,
     row_information = mean_count * (if (request$family == "binomial") 1 - mean_count / mean(problem$weights) else 1),
     directions = function(point) conditional_directions(problem$basis, predictor, information()),
     state = function(point) c(lme4_modes(structure, predictor, information(), 1), list(pearson = response$wrss()))
@@ -156,8 +160,9 @@ has_one_intercept <- function(terms) {
 # A function of the size.
 saturated_loglik <- function(counts, trials, family) {
   if (family == "negative_binomial") {
-    values <- unique(counts)
-    repeats <- tabulate(match(counts, values))
+    unweighted <- round(counts / trials)
+    values <- unique(unweighted)
+    repeats <- drop(rowsum(trials, match(unweighted, values)))
     return(function(size) sum(repeats * dnbinom(values, size, mu = values, log = TRUE)))
   }
   means <- counts / trials
@@ -193,7 +198,7 @@ row_derivatives <- function(counts, weights, size, link) {
     )
   }
   if (is.finite(size)) {
-    return(function(linear) logistic(linear - log(size), counts + size))
+    return(function(linear) logistic(linear - log(size), counts + weights * size))
   }
   switch(
     link,

@@ -7,13 +7,13 @@ intercept_gradient <- function(predictor, response, counts, size, request) {
   sd <- predictor$theta
   modes <- predictor$u(1)
   linear <- response$eta - if (is.finite(size)) log(size) else 0
-  trials <- if (is.finite(size)) counts + size else response$weights
+  trials <- if (is.finite(size)) counts + response$weights * size else response$weights
   is_poisson <- request$family == "poisson"
   mean_at <- if (is_poisson) function(values) trials * exp(values) else function(values) trials * plogis(values)
 
   share <- if (is_poisson) 0 else plogis(linear)
   curvature <- mean_at(linear) * (1 - share)
-  information <- if (is.finite(size)) size * share else curvature
+  information <- if (is.finite(size)) response$weights * size * share else curvature
   slope <- information * (1 - if (is.finite(size)) share else 2 * share)
   sums <- total(cbind(curvature, information, slope))
   variance <- 1 / (1 + sd^2 * sums[, 2])

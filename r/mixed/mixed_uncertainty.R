@@ -22,7 +22,7 @@ covariance_root <- function(covariance) {
 }
 
 # The residual variance follows the other parameters along its profile, and has an error of its own besides.
-with_sensitivity <- function(estimate, problem, terms, request, found, limits) {
+with_sensitivity <- function(estimate, problem, terms, request, found) {
   at <- function(point) {
     found$criterion$evaluate(point)
     fitted <- found$criterion$fitted_covariance()
@@ -78,21 +78,36 @@ outermost_groups <- function(terms) {
   if (all(vapply(groupings, is_inside, TRUE))) coarsest
 }
 
-with_joint <- function(estimate, problem, terms, request, found, limits) {
+# The derivatives of the coefficients and the variances in the optimiser's parameters.
+reported_derivatives <- function(problem, terms, found) {
   on_basis <- derivatives_at(found, function(point) point$coef)
-  derivatives <- rbind(problem$transform %*% on_basis, derivatives_at(found, function(point) variances_at(point, terms)))
-  estimate$joint <- between_bread(derivatives, found$inverse)
-  clusters <- outermost_groups(terms)
-  if (request$vcov == "cluster" && is.null(clusters)) {
-    refuse(
-      "OptionError", "vcov='cluster' needs one grouping that holds all the others, and these are crossed. ",
-      "Use vcov='scaled'."
-    )
+  rbind(problem$transform %*% on_basis, derivatives_at(found, function(point) variances_at(point, terms)))
+}
+
+with_joint <- function(estimate, problem, terms, request, found) {
+  estimate$joint <- between_bread(reported_derivatives(problem, terms, found), found$inverse)
+  estimate
+}
+
+with_clusters <- function(estimate, problem, terms, request, found) {
+  clusters <- terms[[request$cluster_term + 1]]$groups
+  random <- found$criterion$random
+  crossing <- crossing_effects(random$flist, random$Gp, clusters)
+  if (request$family != "gaussian" && !any(crossing)) {
+    return(with_likelihood_sandwich(estimate, problem, terms, request, found, clusters))
   }
-  prefers_clusters <- request$vcov == "auto" && is_overdispersed(estimate, problem$sample$model, request$family, limits)
-  if (request$vcov != "cluster" && !(prefers_clusters && max(0, clusters) >= limits$clusters)) {
-    return(estimate)
-  }
+  found$criterion$evaluate(found$point)
+  clustered <- working_sandwich(
+    problem$basis, found$criterion$inner, clusters, crossing, estimate$sigma^2, problem$transform
+  )
+  fixed <- seq_along(estimate$coef)
+  joint <- Matrix::bdiag(between_bread(problem$transform, clustered$covariance), estimate$joint[-fixed, -fixed])
+  estimate$clustered <- list(joint = as.matrix(joint), effective = clustered$effective, alone = clustered$alone)
+  estimate
+}
+
+with_likelihood_sandwich <- function(estimate, problem, terms, request, found, clusters) {
+  on_basis <- derivatives_at(found, function(point) point$coef)
   inner <- found$criterion$inner
   scores <- derivatives_at(found, function(point) {
     found$criterion$evaluate(point)
@@ -104,14 +119,8 @@ with_joint <- function(estimate, problem, terms, request, found, limits) {
   working <- working_rows(problem$basis %*% directions, inner, clusters)
   corrected <- correct_for_leverage(scores, fixed, working, problem$transform %*% directions)
   estimate$clustered <- list(
-    joint = score_sandwich(corrected$scores, derivatives %*% found$inverse),
+    joint = score_sandwich(corrected$scores, reported_derivatives(problem, terms, found) %*% found$inverse),
     effective = corrected$effective, alone = corrected$alone
   )
   estimate
-}
-
-is_overdispersed <- function(estimate, model, family, limits) {
-  has_trials <- family == "binomial" && length(c(model$failures, model$weights)) > 0
-  (family == "poisson" || has_trials) && estimate$pearson > limits$ratio * estimate$pearson_df &&
-    pchisq(estimate$pearson, estimate$pearson_df, lower.tail = FALSE) < limits$level
 }

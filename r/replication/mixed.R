@@ -1,4 +1,4 @@
-# Starts for lme4, and the Hessians that it does not keep.
+# Starts for lme4, and the covariances that it does not give.
 
 # lme4 can stop on a lower maximum, or stall where a variance is zero. So it runs twice, from its own start and from
 # near the reported variances, and the higher likelihood wins.
@@ -16,10 +16,18 @@ theta_near <- function(covariance, transform = diag(sqrt(length(covariance)))) {
   factor[lower.tri(factor, diag = TRUE)]
 }
 
-# The covariance of the fixed effects, from the Hessian of the deviance in all the parameters.
+# The covariance of the fixed effects, from the Hessian of the deviance in all the parameters. lme4 takes its
+# determinant from the weights before its last step, which can ruin differences, so it runs again from where it ended.
 covariance_from_deviance <- function(fit, deviance) {
+  inner <- environment(deviance)
+  settled <- function(at) {
+    deviance(at)
+    inner$lp0 <- inner$resp$eta - inner$baseOffset
+    deviance(at)
+  }
   theta <- lme4::getME(fit, "theta")
-  inverse <- 2 * MASS::ginv(optimHess(c(theta, lme4::fixef(fit)), deviance), tol = 1e-6)
+  hessian <- optimHess(c(theta, lme4::fixef(fit)), settled)
+  inverse <- 2 * if (lme4::isSingular(fit)) MASS::ginv(hessian, tol = 1e-6) else solve(hessian)
   inverse[-seq_along(theta), -seq_along(theta), drop = FALSE]
 }
 
@@ -95,4 +103,11 @@ clustered_sandwich <- function(fit, deviance, clusters, transform, size = Inf) {
   logliks(optimum)
   corrected <- correct_for_leverage(scores, fixed, working_rows(lme4::getME(fit, "X"), inner, clusters), transform)
   list(covariance = crossprod(corrected$scores %*% bread[, fixed, drop = FALSE]), effective = corrected$effective)
+}
+
+# The clustered covariance of a linear mixed model, or of any with crossed terms.
+working_cr2 <- function(fit, clusters, transform) {
+  clusters <- as.integer(factor(clusters))
+  crossing <- crossing_effects(lme4::getME(fit, "flist"), lme4::getME(fit, "Gp"), clusters)
+  working_sandwich(lme4::getME(fit, "X"), list(pp = fit@pp, resp = fit@resp), clusters, crossing, sigma(fit)^2, transform)
 }

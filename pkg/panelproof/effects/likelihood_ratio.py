@@ -86,10 +86,12 @@ def lr_test(smaller: Any, larger: Any) -> LikelihoodRatio:
     samples = Sample(smaller.model, smaller.used), Sample(larger.model, larger.used)
     _refuse_other_data(smaller, larger, *samples)
     on_boundary = _count_added_variances(smaller, larger, *samples)
-    if larger.inference.vcov != "model":
+    # An excess concerns the coefficients, and a test of random effects is how one looks for its cause.
+    tests_only_variances = larger.estimate.excess is not None and len(smaller.coef) == len(larger.coef)
+    if larger.inference.vcov != "model" and not tests_only_variances:
         raise EstimationError(
             "The larger model's errors are not model-based, and a likelihood-ratio test needs the model's "
-            "variance to be right. Use its wald or anova, or a negative binomial with random effects."
+            "variance to be right. Use its wald or anova or, if you trust that variance, fit it with vcov='model'."
         )
     smaller, larger = _on_one_likelihood(smaller, larger)
     rows = [_parameters_and_loglik(fit) for fit in (smaller, larger)]

@@ -54,13 +54,34 @@ def test_anova_of_the_chicks_is_lmertests(df, statistics, denominators):
     assert_allclose(table[["statistic", "df_denominator"]].T, [statistics, denominators], rtol=1e-4)
 
 
-def test_rank_terms_does_not_depend_on_the_reference_level():
-    frames = FRAME, FRAME.replace({"f": {"a": "z"}})
-    one, other = (
-        pp.gee("gaussian ~ x * f", frame, cluster="id", vcov="robust", **IN_PYTHON).rank_terms()
-        for frame in frames
-    )
-    pd.testing.assert_frame_equal(one, other, rtol=1e-6)
+@pytest.mark.parametrize(
+    ("estimator", "formula", "options"),
+    [
+        (pp.gee, "gaussian ~ x * f", {"cluster": "id", "vcov": "robust"}),
+        (pp.gee, "poisson ~ f * g + x", {"cluster": "region", "family": "poisson", "corstr": "exchangeable"}),
+        (pp.feols, "gaussian ~ f * g + x", {"cluster": "region"}),
+        (pp.glmm, "gaussian ~ f * g + f * h + x + (1 | id)", {"df": "satterthwaite"}),
+        (pp.glmm, "gaussian ~ f * g + x + (1 | id)", {"df": "kenward-roger"}),
+        (pp.glmm, "gaussian ~ f * g + f * x + (1 | region)", {}),
+        (pp.glmm, "binomial ~ f * g + (1 | id)", {"family": "binomial", "nagq": 1}),
+        (pp.glmm, "negative_binomial ~ f * g + (1 | id)", {"family": "poisson", "nagq": 1}),
+    ],
+)
+def test_type_three_tests_do_not_depend_on_the_reference_levels(estimator, formula, options):
+    renamings = {}, {"f": {"a": "z"}, "g": {"u": "w"}}, {"f": {"c": "A"}, "h": {"h0": "h9"}}
+    first, *others = (estimator(formula, FRAME.replace(names), **options, **IN_PYTHON) for names in renamings)
+    assert first.anova()["p_value"].notna().all()
+    for other in others:
+        pd.testing.assert_frame_equal(first.anova(), other.anova(), rtol=2e-6)
+        if estimator is not pp.feols:
+            pd.testing.assert_frame_equal(first.rank_terms(), other.rank_terms(), rtol=2e-6)
+
+
+def test_a_likelihood_ratio_follows_a_moved_default_only_for_random_effects():
+    one, more = (mixed(terms, vcov=None) for terms in ("x + (1 | id)", "x + f + (1 | id)"))
+    with pytest.raises(PanelproofError, match="vcov='model'"):
+        pp.lr_test(one, more)
+    assert pp.lr_test(pp.feols("gaussian ~ x", FRAME, **IN_PYTHON), one).on_boundary == 1
 
 
 def test_an_empty_cell_leaves_no_test_of_the_main_effects():
@@ -70,7 +91,7 @@ def test_an_empty_cell_leaves_no_test_of_the_main_effects():
 
 
 def mixed(terms, frame=FRAME, **options):
-    return pp.glmm(f"gaussian ~ {terms}", frame, **options, **IN_PYTHON)
+    return pp.glmm(f"gaussian ~ {terms}", frame, **{"vcov": "model"} | options, **IN_PYTHON)
 
 
 def test_likelihood_ratios_match_r(r, tmp_path):

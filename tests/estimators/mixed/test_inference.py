@@ -37,6 +37,13 @@ def lmertest():
         joint <- function(L) unlist(contest(m, L, ddf = ddf)[c("F value", "DenDF", "Pr(>F)")])
         emit("{name} {df} F", c(joint(L[2:3, ]), joint(L[2, ] - 2 * L[3, ])))
         """)
+    code.append("""
+    m <- lmer(gaussian ~ x + z + f + (1 | id), frame, weights = w / mean(w), control = control)
+    V <- as.matrix(crossprod(getME(m, "A"))) + diag(1 / weights(m))
+    whiten <- t(solve(chol(V)))
+    plain <- lm(whiten %*% frame$gaussian ~ 0 + I(whiten %*% getME(m, "X")))
+    emit("CR2", sandwich::vcovCL(plain, frame$id, type = "HC2"))
+    """)
     return run_r("\n".join(code), frame=FRAME.assign(region=FRAME["region"].map("r{}".format)))
 
 
@@ -62,6 +69,33 @@ def test_a_balanced_design_has_its_exact_degrees_of_freedom(df):
     )
     assert fit.verification.ok
     assert_allclose(fit.df, 17, rtol=1e-4)
+
+
+def test_clustered_gaussian_errors_are_cr2_of_the_whitened_regression(lmertest):
+    fit = pp.glmm("gaussian ~ x + z + f + (1 | id)", FRAME, weights="w", vcov="cluster")
+    assert fit.verification.ok
+    assert_allclose(fit.vcov, lmertest["CR2"], rtol=1e-4, atol=1e-7)
+
+
+def test_the_default_moves_where_a_random_slope_is_missing():
+    frame = simulate(1, units=40, waves=8, slope_sd=1)
+    fit = pp.glmm("gaussian ~ x + z + (1 | id)", frame)
+    assert fit.verification.ok and "clustered by id" in fit.covariance
+    assert "the variance of x is" in " ".join(fit.summary().split()) and "conventional_p" in fit.summary()
+    larger = pp.glmm("gaussian ~ x + z + (x | id)", frame, **IN_PYTHON)
+    assert larger.inference.vcov == "model" and fit.se["x"] == pytest.approx(larger.se["x"], rel=0.25)
+    named = pp.glmm(fit.formula, frame, df="satterthwaite", **IN_PYTHON)
+    assert named.se["x"] < 0.6 * fit.se["x"] and "may be too small" in " ".join(named.summary().split())
+    assert_allclose([fit.wald(term).df_denominator for term in fit.coef.index], fit.df, rtol=1e-4)
+    other = frame.assign(x=frame["x"] * 1e6, id="p" + frame["id"].astype(str))[::-1]
+    assert_allclose(pp.glmm(fit.formula, other, **IN_PYTHON).pvalue, fit.pvalue, rtol=1e-4)
+
+
+def test_many_light_clusters_and_crossed_terms_are_checked_in_r():
+    frame = simulate(2, units=500, waves=4, slope_sd=0.8)
+    for random in ("(1 | id)", "(1 | rater) + (1 | id)"):
+        fit = pp.glmm(f"gaussian ~ x + {random}", pp.Panel(frame, "id", "year"))
+        assert fit.verification.ok and "clustered by id" in fit.covariance
 
 
 def test_the_summary_shows_the_conventional_p_value_unless_the_test_is_named():
@@ -112,12 +146,17 @@ def test_overdispersed_counts_get_the_sandwich_of_the_integrated_likelihood():
 @pytest.mark.parametrize(
     ("formula", "options", "words"),
     [
-        ("gaussian ~ x + z + (x | id)", {}, "generalised"),
+        ("gaussian ~ x + z + (x | id)", {"vcov": "model"}, "generalised"),
         ("gaussian ~ I(x + 2000) + z + (1 | id)", {"df": "kenward-roger"}, "Kenward"),
-        ("negative_binomial ~ x + z + (1 | id)", {"family": "poisson"}, "clustered by id"),
         ("negative_binomial ~ x + (x | id)", {"family": "poisson"}, "clustered by id"),
-        ("negative_binomial ~ x + (1 | id) + (1 | rater)", {"family": "poisson"}, "scaled"),
-        ("negative_binomial ~ x + (1 | id)", {"family": "nb", "vcov": "cluster"}, "clustered"),
+        ("negative_binomial ~ x + (1 | id) + (1 | rater)", {"family": "poisson"}, "clustered by id"),
+        ("gaussian ~ x + z + (1 | id) + (1 | rater)", {"vcov": "cluster"}, "clustered by id"),
+        ("negative_binomial ~ x + (1 | id)", {"family": "poisson", "vcov": "scaled", "nagq": 1}, "scaled"),
+        (
+            "negative_binomial ~ x + (1 | id)",
+            {"family": "nb", "vcov": "cluster"},
+            "clustered",
+        ),
     ],
 )
 def test_both_engines_and_the_script_agree(formula, options, words, tmp_path):
@@ -141,9 +180,8 @@ def test_a_term_that_one_cluster_identifies_has_no_clustered_test():
     [
         ({"df": "kenward-roger", "reml": False}, "needs REML"),
         ({"df": "satterthwaite", "family": "poisson"}, "between-within"),
-        ({"vcov": "cluster"}, "gee or feols"),
-        ({"vcov": "cluster", "family": "poisson"}, "crossed"),
-        ({"vcov": "cluster", "family": "poisson", **IN_PYTHON}, "crossed"),
+        ({"vcov": "scaled"}, "its own variance"),
+        ({"vcov": "cluster", "df": "kenward-roger"}, "its own covariance"),
     ],
 )
 def test_refusals(options, words):

@@ -84,13 +84,21 @@ def test_the_units_of_precision_weights_change_only_the_residual_variance():
     )
 
 
-def test_a_poisson_weight_of_two_is_a_row_twice():
-    options = {"family": "poisson", "vcov": "model", "nagq": 5, **IN_PYTHON}
-    weighted = pp.glmm("poisson ~ x + (1 | id)", FRAME, weights="trials", **options)
-    repeated = pp.glmm(
-        "poisson ~ x + (1 | id)", FRAME.iloc[np.repeat(FRAME.index, FRAME["trials"])], **options
-    )
-    assert_allclose([*weighted.se, weighted.loglik], [*repeated.se, repeated.loglik], rtol=1e-6)
+@pytest.mark.parametrize(
+    ("formula", "family"),
+    [
+        ("poisson ~ x + (1 | id)", "poisson"),
+        ("negative_binomial ~ x + (1 | id)", "nb"),
+        ("negative_binomial ~ x + (0 + x | id)", "nb"),
+        ("negative_binomial ~ x", "nb"),
+    ],
+)
+def test_a_count_with_a_weight_of_two_is_a_row_twice(formula, family):
+    weighted = pp.glmm(formula, FRAME, weights="trials", family=family, vcov="model")
+    frame = FRAME.iloc[np.repeat(FRAME.index, FRAME["trials"])]
+    repeated = pp.glmm(formula, frame, family=family, vcov="model", **IN_PYTHON)
+    assert weighted.verification.ok
+    assert_allclose(*([*fit.coef, *fit.se, fit.size, fit.loglik] for fit in (weighted, repeated)), rtol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -99,7 +107,6 @@ def test_a_poisson_weight_of_two_is_a_row_twice():
         ("share", {"weights": "w"}, DataError, "whole numbers"),
         ("share", {"weights": "trials + 1", **IN_PYTHON}, DataError, "whole numbers"),
         ("cbind(successes, trials)", {"weights": "w"}, OptionError, "trials already"),
-        ("poisson", {"weights": "w", "family": "nb"}, OptionError, "offset="),
         ("binomial", {"link": "log"}, OptionError, "probit"),
     ],
 )
@@ -110,10 +117,10 @@ def test_refusals(outcome, options, error, words):
 
 def test_a_negative_binomial_with_no_random_effect_is_glm_nb(tmp_path):
     formula = "negative_binomial ~ x + z + offset(log(exposure))"
-    code = f"""m <- MASS::glm.nb({formula}, frame, control = glm.control(1e-12, 100))
+    code = f"""m <- MASS::glm.nb({formula}, frame, weights = w, control = glm.control(1e-12, 100))
     emit("all", c(coef(m), sqrt(diag(vcov(m))), m$theta, logLik(m), AIC(m), fitted(m)))"""
     plain, clustered = (
-        pp.glmm(formula, data, family="nb") for data in (FRAME, pp.Panel(FRAME, "id", "year"))
+        pp.glmm(formula, data, family="nb", weights="w") for data in (FRAME, pp.Panel(FRAME, "id", "year"))
     )
     found = [*plain.coef, *plain.se, plain.size, plain.loglik, plain.aic, *plain.fitted]
     assert_allclose(found, run_r(code, frame=FRAME)["all"], rtol=1e-5)
@@ -121,6 +128,6 @@ def test_a_negative_binomial_with_no_random_effect_is_glm_nb(tmp_path):
     assert "clustered by id" in clustered.summary() and "mixed" not in plain.methods()
     assert "clustered by id" in str(pp.table([plain, clustered]))
     assert "Reproduced on" in rscript(clustered.to_r_script(tmp_path))
-    assert pp.lr_test(pp.fepois(formula, FRAME, **IN_PYTHON), plain).on_boundary == 1
+    assert pp.lr_test(pp.fepois(formula, FRAME, weights="w", **IN_PYTHON), plain).on_boundary == 1
     with pytest.warns(pp.PanelproofWarning, match="not overdispersed"):
         assert pp.glmm("binomial ~ x", FRAME, family="nb").verification.ok

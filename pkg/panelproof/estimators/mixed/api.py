@@ -17,6 +17,7 @@ from panelproof.estimators.mixed.inference import (
     Inference,
     check_inference,
     choose_inference,
+    cluster_term,
     coefficient_df,
     joint_covariance,
 )
@@ -60,16 +61,17 @@ def glmm(
         family: "gaussian", "binomial", "poisson" or "negative_binomial".
         link: For the binomial family, "logit", the default, or "probit". Counts have the log link.
         weights: A column, an expression or an array, with lme4's meaning: precisions in the Gaussian family,
-            the trials behind a share in the binomial, and multiples of a row's likelihood in the Poisson.
+            the trials behind a share in the binomial, and multiples of a row's likelihood for counts.
         offset: A column, an expression such as "log(exposure)" or an array, on the link's scale.
         subset: The rows to fit: a condition such as "year >= 2004", or a mask. The others still serve as lags.
         nagq: The number of quadrature points, where 1 is the Laplace approximation. "auto" adds points until
             the estimates stop moving. Only a single random intercept allows more than one.
         reml: For the Gaussian family: REML, the default, or with False maximum likelihood.
-        vcov: "model" or, outside the Gaussian family, "cluster" (by the outermost groups) or "scaled" (by the
-            dispersion). By default "model", unless counts are overdispersed.
+        vcov: "model", "cluster" (by the outermost groups) or, outside the Gaussian family, "scaled" (by the
+            dispersion). By default "model", unless counts are overdispersed or a term's estimate varies between
+            groups by more than the model allows.
         df: In the Gaussian family "satterthwaite", the default, or "kenward-roger". In others "between-within".
-            "z" gives z tests in any.
+            "z" gives z tests in any. In the Gaussian family, naming one keeps the errors model-based.
         engine: "r" or "python": which gives the answer.
         verify: Whether the other engine checks it.
     """
@@ -88,16 +90,17 @@ def glmm(
     link = MIXED_LINKS[family][0] if link is None else check_choice("link", link, MIXED_LINKS[family])
     if weights is not None and spec.failures:
         raise OptionError("cbind(successes, failures) gives the trials already. Leave out weights.")
-    if weights is not None and family == "negative_binomial":
-        raise OptionError(
-            "The negative binomial takes no weights. For exposures use offset=, or else family='poisson'."
-        )
     # With no random effect, only clustering allows for a unit's repeated rows.
     unit = data.unit if isinstance(data, Panel) and not spec.random_effects else None
     model = bind(spec, data, cluster=unit, weights=weights, offset=offset, subset=subset)
     reml = family == "gaussian" and (reml is None or bool(reml))
     request = MixedRequest(
-        family, reml, _points(nagq, family, model), *check_inference(family, reml, vcov, df), link
+        family,
+        reml,
+        _points(nagq, family, model),
+        *check_inference(family, reml, vcov, df),
+        link,
+        cluster_term(model),
     )
     if unit and vcov is None:
         request = request._replace(vcov="cluster")
@@ -139,7 +142,11 @@ def _fit(
         estimator="glmm",
         title="Linear mixed model" if is_linear else f"{family_named(family).title} {kind}, {link} link",
         **common_fields(
-            model, reported, engine, _credit(model, request), coefficient_df(model, estimate, inference)
+            model,
+            reported,
+            engine,
+            _credit(model, request, inference),
+            coefficient_df(model, estimate, inference),
         ),
         covariance=_describe_covariance(model, estimate, inference),
         inference=inference,
@@ -158,9 +165,10 @@ def _fit(
 
 def _describe_covariance(model: BoundModel, estimate: MixedEstimate, inference: Inference) -> str:
     if inference.vcov == "cluster":
-        sample = Sample(model, estimate.design.used)
-        groupings = [*model.clusters, *(block.grouping for block in model.random_effects)]
-        count, label = min((sample.groups(grouping).n, grouping.label) for grouping in groupings)
+        grouping = [*model.clusters, *(block.grouping for block in model.random_effects)][
+            inference.cluster_term
+        ]
+        count, label = Sample(model, estimate.design.used).groups(grouping).n, grouping.label
         return f"clustered by {label} ({count:,} clusters), with a correction for leverage"
     if inference.vcov == "scaled":
         return f"model-based, with variances scaled by the dispersion ({estimate.dispersion:.3g})"
@@ -173,12 +181,13 @@ def _describe_covariance(model: BoundModel, estimate: MixedEstimate, inference: 
     )
 
 
-def _credit(model: BoundModel, request: MixedRequest) -> str:
+def _credit(model: BoundModel, request: MixedRequest, inference: Inference) -> str:
     if not model.random_effects:
         return "MASS::glm.nb, with panelproof's own standard errors in R"
     if request.df == "kenward-roger":
         return "lme4's likelihood and pbkrtest's covariance, with panelproof's own optimiser in R"
-    own = "optimiser and " + ("degrees of freedom" if request.family == "gaussian" else "standard errors")
+    has_lmers_errors = request.family == "gaussian" and inference.vcov == "model"
+    own = "optimiser and " + ("degrees of freedom" if has_lmers_errors else "standard errors")
     return f"lme4's likelihood, with panelproof's own {own} in R"
 
 

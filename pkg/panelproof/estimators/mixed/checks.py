@@ -12,6 +12,8 @@ from panelproof.results.verification import Check
 # lme4 gives a likelihood without derivatives. Differences of it resolve the optimum and the curvature this far.
 MIXED_OPTIMUM = 1e-4
 MIXED_CURVATURE = 1e-3
+# A coefficient that only crossed terms inform has more effective clusters, and their number is then rounding.
+_COUNTLESS = 1e6
 
 
 def _random_terms(estimate: MixedEstimate) -> list[tuple[list[ColumnKey], int]]:
@@ -56,11 +58,15 @@ def _compare_tests(names: list[str], r: MixedEstimate, python: MixedEstimate) ->
         in_r, in_python = (
             satterthwaite(one, np.eye(len(names))) for one in (r.sensitivity, python.sensitivity)
         )
-        return [close("degrees of freedom", in_r, in_python, None, MIXED_CURVATURE, names.__getitem__)]
-    checks = [
-        close("dispersion's degrees of freedom", r.pearson_df, python.pearson_df, None, MIXED_OPTIMUM),
-        same("whether errors are clustered", r.clustered is not None, python.clustered is not None),
-    ]
+        checks = [close("degrees of freedom", in_r, in_python, None, MIXED_CURVATURE, names.__getitem__)]
+    else:
+        checks = [
+            close("dispersion's degrees of freedom", r.pearson_df, python.pearson_df, None, MIXED_OPTIMUM)
+        ]
+    if r.clustered or python.clustered:
+        checks.append(
+            same("whether errors are clustered", r.clustered is not None, python.clustered is not None)
+        )
     if r.clustered and python.clustered:
         ours, theirs, p = r.clustered, python.clustered, len(names)
         errors = np.sqrt(np.where(ours.alone, np.diag(r.vcov), np.diag(ours.joint)[:p]))
@@ -75,8 +81,8 @@ def _compare_tests(names: list[str], r: MixedEstimate, python: MixedEstimate) ->
             ),
             close(
                 "effective clusters",
-                ours.effective,
-                theirs.effective,
+                np.minimum(ours.effective, _COUNTLESS),
+                np.minimum(theirs.effective, _COUNTLESS),
                 None,
                 MIXED_CURVATURE,
                 names.__getitem__,

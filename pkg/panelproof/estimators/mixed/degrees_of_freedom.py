@@ -7,7 +7,7 @@ import numpy as np
 
 from panelproof.engines.python.design import fill_columns
 from panelproof.engines.python.kernels import group_sums
-from panelproof.engines.python.sample import Sample
+from panelproof.engines.python.sample import Groups, Sample
 from panelproof.estimators.mixed.records import MixedEstimate, Sensitivity
 from panelproof.formula.model import BoundModel
 
@@ -46,27 +46,29 @@ def joint_kenward_roger(sensitivity: Sensitivity, matrix: np.ndarray) -> tuple[f
     return (float(factor), float(df)) if df > 0 and factor > 0 else (np.nan, np.nan)
 
 
-def between_within(model: BoundModel, estimate: MixedEstimate) -> np.ndarray:
-    """Of each coefficient: the groups less the coefficients that they inform, or the same for rows within groups.
+def informed_by_groups(columns: np.ndarray, random: np.ndarray, groups: Groups) -> np.ndarray:
+    """Random columns x columns: whether the one times something constant in each group gives the other."""
+    found = np.empty((random.shape[1], columns.shape[1]), dtype=bool)
+    for row, effect in zip(found, random.T, strict=True):
+        squares = np.bincount(groups.codes, effect**2)
+        multiples = group_sums(columns, groups.codes, groups.n, effect)
+        multiples /= np.where(squares > 0, squares, 1)[:, None]
+        row[:] = [
+            np.abs(column - multiple[groups.codes] * effect).max() <= 1e-11 * np.abs(column).max()
+            for column, multiple in zip(columns.T, multiples.T, strict=True)
+        ]
+    return found
 
-    Groups inform a column that is a random effect's column times something constant in each group.
-    """
+
+def between_within(model: BoundModel, estimate: MixedEstimate) -> np.ndarray:
+    """Of each coefficient: the groups less the coefficients that they inform, or the same for rows within groups."""
     sample = Sample(model, estimate.design.used)
     columns = fill_columns(sample, estimate.design.keys)
     df, most = np.full(columns.shape[1], np.inf), 0
     for block, component in zip(model.random_effects, estimate.components, strict=True):
         groups = sample.groups(block.grouping)
         most = max(most, groups.n)
-        for random in fill_columns(sample, component.keys).T:
-            squares = np.bincount(groups.codes, random**2)
-            multiples = group_sums(columns, groups.codes, groups.n, random)
-            multiples /= np.where(squares > 0, squares, 1)[:, None]
-            is_between = np.array(
-                [
-                    np.abs(column - multiple[groups.codes] * random).max() <= 1e-11 * np.abs(column).max()
-                    for column, multiple in zip(columns.T, multiples.T, strict=True)
-                ]
-            )
+        for is_between in informed_by_groups(columns, fill_columns(sample, component.keys), groups):
             df[is_between] = np.minimum(df[is_between], groups.n - is_between.sum())
     is_within = np.isinf(df)
     # Where most groups have one row, a column that varies within the others is still informed by them all.
@@ -77,13 +79,3 @@ def between_within(model: BoundModel, estimate: MixedEstimate) -> np.ndarray:
 def fewest(df: np.ndarray, matrix: np.ndarray) -> tuple[float, float]:
     """Of the coefficients that the restrictions involve."""
     return 1.0, float(df[matrix.any(axis=0)].min(initial=df.max()))
-
-
-def hotelling(df: np.ndarray, errors: np.ndarray, matrix: np.ndarray) -> tuple[float, float]:
-    """For clustered errors. A row gets the harmonic mean of its coefficients' `df`, weighted by their variances."""
-    weights = np.square(matrix * errors)
-    if not weights.any():
-        return 1.0, float(df.min())
-    each = len(matrix) / (weights @ (1 / df) / weights.sum(axis=1)).sum()
-    left = each - len(matrix) + 1
-    return (float(left / each), float(left)) if left > 0 else (np.nan, np.nan)

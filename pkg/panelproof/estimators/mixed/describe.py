@@ -10,6 +10,7 @@ from panelproof.engines.python.kernels import group_sums
 from panelproof.engines.python.sample import Sample
 from panelproof.errors import joined, listing
 from panelproof.estimators.common.cautions import few_clusters, lagged_outcome, without_tests
+from panelproof.estimators.mixed.inference import describe_excess
 from panelproof.estimators.mixed.records import is_overdispersed
 from panelproof.results.cautions import Caution
 
@@ -72,6 +73,11 @@ def cautions(fit: "GlmmFit") -> Iterator[Caution]:
             f"The outcome is overdispersed, so these standard errors are too small. "
             f"Leave vcov out, or use {remedy} or gee."
         )
+    if fit.inference.vcov == "model" and (excess := fit.estimate.excess):
+        why = describe_excess(fit.model, excess, fit.inference.cluster_term)
+        yield Caution(
+            f"These model-based errors may be too small: {why}. Leave out df= for clustered errors."
+        )
     if fit.family == "binomial" and not fit._has_counts and fit.nagq == 1:
         yield Caution(
             "The Laplace approximation is biased where a binary outcome has few rows in each group."
@@ -126,9 +132,9 @@ def _has_rival_maximum(fit: "GlmmFit") -> bool:
 
 
 def _describe_maxima(fit: "GlmmFit") -> str:
-    maxima, distances = fit.maxima, _distances(fit)
-    if len(maxima) == 1:
+    if not fit.estimate.lower_maxima:
         return ""
+    maxima, distances = fit.maxima, _distances(fit)
     opening = f"The likelihood has {len(maxima)} maxima, and this is the highest (see fit.maxima)."
     if not _has_rival_maximum(fit):
         return f"{opening} Their coefficients are within a standard error of each other."

@@ -39,6 +39,11 @@ def run_mixed(model: BoundModel, request: MixedRequest, engine: str, verify: boo
     )
 
 
+def _choices(estimate: MixedEstimate) -> tuple[int, bool]:
+    """What the Python engine chooses for both: the number of points, and whether the default is clustered."""
+    return estimate.nagq, estimate.clustered is not None
+
+
 class _Search:
     def __init__(self, model: BoundModel, request: MixedRequest) -> None:
         self._model, self._request = model, request
@@ -53,7 +58,7 @@ class _Search:
             return
         if have_same_layout(r, python) and r.loglik > python.loglik + SAME_HEIGHT:
             self.python = Once(partial(fit_mixed, self._model, self._request, r))
-            if (again := self.python.answer_if_any()) and again.nagq != r.nagq:
+            if (again := self.python.answer_if_any()) and _choices(again) != _choices(r):
                 self.r = Once(self._fit_in_r)
                 self.r.run()
 
@@ -71,6 +76,7 @@ class _Search:
         return estimate._replace(
             quadrature_shift=python.quadrature_shift if python else shift,
             lower_maxima=tuple(sorted(lower, key=lambda maximum: -maximum.loglik)),
+            excess=python.excess if python else None,
             unaided_loglik=self._unaided_loglik,
         )
 
@@ -80,6 +86,8 @@ class _Search:
         if request.nagq is None:
             python = self.python.answer_if_any()
             request = request._replace(nagq=python.nagq if python else _POINTS_FOR_R_ALONE)
+        if request.vcov == "auto" and (python := self.python.answer_if_any()) and python.clustered:
+            request = request._replace(vcov="cluster")
         try:
             with client.while_waiting(self._search_or_refuse):
                 own = in_r.fit_mixed(self._model, request, None)

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -12,11 +12,13 @@ from scipy import linalg, special
 
 from panelproof.engines.python.sample import Sample
 from panelproof.errors import OptionError, UnsupportedError, check_choice, did_you_mean
+from panelproof.estimators.common.effective_clusters import Information, hotelling
 from panelproof.estimators.common.integration import integrated_mean
 from panelproof.estimators.common.multilevel_fit import MultilevelFit
 from panelproof.estimators.common.prediction import Params, Request, Rows, group_labels, predict
 from panelproof.estimators.mixed import degrees_of_freedom as degrees_of_freedom
 from panelproof.estimators.mixed import describe as describe
+from panelproof.estimators.mixed.in_python.fitting import cluster_information
 from panelproof.estimators.mixed.inference import DF_NAMES, Inference, joint_covariance
 from panelproof.estimators.mixed.plots import caterpillar
 from panelproof.estimators.mixed.prediction import at_modes, over_posteriors
@@ -24,6 +26,7 @@ from panelproof.estimators.mixed.records import (
     QUADRATURE_SETTLED,
     Maximum,
     MixedEstimate,
+    MixedRequest,
     has_fixed_dispersion,
 )
 from panelproof.estimators.mixed.roots import lower_root, to_root
@@ -223,13 +226,28 @@ class GlmmFit(MultilevelFit):
         return derivatives @ joint @ derivatives.T
 
     def _wald_reference(self, matrix: np.ndarray) -> tuple[float, float]:
-        sensitivity = self.estimate.sensitivity
         if self.inference.df == "z":
             return 1.0, np.inf
-        if sensitivity is None:
-            if self.inference.vcov == "cluster":
-                return degrees_of_freedom.hotelling(self.df.to_numpy(), self.se.to_numpy(), matrix)
-            return degrees_of_freedom.fewest(self.df.to_numpy(), matrix)
+        factor, df = self._model_reference(matrix)
+        if self.inference.vcov != "cluster" or not matrix.any():
+            return factor, df
+        factor, left = hotelling(max(self._information.effective(matrix) - 1, 1), len(matrix))
+        return factor, min(max(df, 1), left)
+
+    @cached_property
+    def _information(self) -> Information:
+        request = MixedRequest(
+            self.family, self.reml, self.nagq, link=self.link, cluster_term=self.inference.cluster_term
+        )
+        return cluster_information(self.model, request, self.estimate)
+
+    @cached_property
+    def _between_within(self) -> np.ndarray:
+        return degrees_of_freedom.between_within(self.model, self.estimate)
+
+    def _model_reference(self, matrix: np.ndarray) -> tuple[float, float]:
+        if (sensitivity := self.estimate.sensitivity) is None:
+            return degrees_of_freedom.fewest(self._between_within, matrix)
         if len(matrix) == 1:
             return 1.0, degrees_of_freedom.satterthwaite(sensitivity, matrix).item()
         if self.inference.df == "kenward-roger":

@@ -8,9 +8,6 @@ from panelproof.engines.r.models import call_on, column_keys
 from panelproof.estimators.common.in_r import names_in_r, read_design, scalars
 from panelproof.estimators.common.records import MAX_EFFECTS_PER_ROW
 from panelproof.estimators.mixed.records import (
-    FEWEST_CLUSTERS,
-    OVERDISPERSED_LEVEL,
-    OVERDISPERSED_RATIO,
     POISSON_SIZE,
     SINGULAR_BELOW,
     Clustered,
@@ -25,9 +22,6 @@ _LIMITS = {
     "effects": MAX_EFFECTS_PER_ROW,
     "singular": SINGULAR_BELOW,
     "size": POISSON_SIZE,
-    "ratio": OVERDISPERSED_RATIO,
-    "level": OVERDISPERSED_LEVEL,
-    "clusters": FEWEST_CLUSTERS,
 }
 
 

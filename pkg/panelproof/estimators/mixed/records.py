@@ -26,7 +26,7 @@ POISSON_SIZE = 1e4
 SAME_HEIGHT = 1e-5
 # Counts are overdispersed where their dispersion is above the ratio, with a p-value below the level.
 OVERDISPERSED_RATIO, OVERDISPERSED_LEVEL = 1.1, 0.05
-# With fewer groups, the default for overdispersed counts is to scale the covariance.
+# With fewer groups, the default covariance is never clustered.
 FEWEST_CLUSTERS = 6
 
 
@@ -34,9 +34,10 @@ class MixedRequest(NamedTuple):
     family: str
     reml: bool
     nagq: int | None  # None: as many points as it takes
-    vcov: str = "model"  # "auto" leaves it to the data
+    vcov: str = "model"  # "auto" leaves it to the data; "checked" is model-based, but looks for an `Excess`
     df: str = "z"
     link: str | None = None  # None: the family's usual one
+    cluster_term: int = 0  # the random term whose groups are the clusters
 
 
 class Component(NamedTuple):
@@ -74,6 +75,13 @@ class Clustered(NamedTuple):
     alone: np.ndarray  # whether one cluster alone identifies it
 
 
+class Excess(NamedTuple):
+    """A term whose estimate varies between clusters by more than the model allows."""
+
+    term: str
+    ratio: float  # of its clustered variance to its model-based one, in the contrast where that is largest
+
+
 class MixedEstimate(NamedTuple):
     design: Design
     coef: np.ndarray
@@ -95,6 +103,7 @@ class MixedEstimate(NamedTuple):
     pearson_df: float = np.nan  # the rows, less the coefficients and the effective number of random effects
     sensitivity: Sensitivity | None = None
     clustered: Clustered | None = None
+    excess: Excess | None = None
 
     @property
     def dispersion(self) -> float:

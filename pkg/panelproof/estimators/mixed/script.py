@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from panelproof.engines.python.sample import Sample, is_nested
 from panelproof.errors import UnsupportedError
 from panelproof.report.r_script import shared
 from panelproof.report.r_script.spelling import plus, right_side
@@ -16,6 +17,10 @@ def script(fit: Any) -> Script:
     if fit.inference.df == "kenward-roger" and fit.model.weights is not None:
         raise UnsupportedError(
             "pbkrtest ignores lmer's weights, so this fit has no plain R script. Use df='satterthwaite'."
+        )
+    if np.isfinite(fit.size) and fit.n_groups and fit.model.weights is not None:
+        raise UnsupportedError(
+            "glmer weights only part of the negative binomial's likelihood, so this fit has no plain R script."
         )
     v, gaussian, intercept = Variables(fit.model, fit.used), fit.family == "gaussian", () in fit.keys
     # lme4 finds the optimum without derivatives, and glmer's errors by differences.
@@ -39,8 +44,11 @@ def script(fit: Any) -> Script:
     helpers = ("basis", "mixed", "../mixed/mixed_clusters")
     if not blocks:
         return Script(Path(__file__).with_name("pooled.R.jinja"), facts, v.frame(), helpers)
+    sample = Sample(fit.model, fit.used)
+    groups = [sample.groups(block.grouping) for block in fit.model.random_effects]
     facts |= {
-        "outermost": min(blocks, key=lambda block: block["count"])["group"],
+        "outermost": blocks[fit.inference.cluster_term]["group"],
+        "holds_all": all(is_nested(own, groups[fit.inference.cluster_term]) for own in groups),
         "sds": np.sqrt(np.concatenate([np.diag(component.covariance) for component in components])),
         "floors": np.concatenate([block["floors"] for block in blocks]),
     }
@@ -60,7 +68,6 @@ def _blocks(fit: Any, v: Variables) -> list[shared.Facts]:
         blocks.append(
             {
                 "group": group,
-                "count": len(component.modes),
                 "design": design,
                 "basis": basis,
                 "transform": f"to_{basis}",

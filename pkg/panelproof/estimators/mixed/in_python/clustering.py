@@ -1,41 +1,34 @@
-"""The sandwich of the groups' likelihood scores, for an outcome whose variance is not the family's.
+"""A mixed model's clustered covariance: the sandwich of the clusters' scores.
 
-The coefficients' scores are enlarged for each group's leverage, as Bell and McCaffrey (2002) do in least squares.
-Leverage is that of the linear mixed model which approximates the fit at its modes.
+The coefficients' scores are enlarged for each cluster's leverage in the working model, as Bell and McCaffrey (2002)
+do in least squares.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
+from scipy import linalg
 
 from panelproof.engines.python.kernels import group_sums
-from panelproof.engines.python.sample import Groups, is_nested
+from panelproof.engines.python.sample import Groups
+from panelproof.estimators.common.effective_clusters import Information
 from panelproof.estimators.common.in_python.problem import Problem, group_starts
-from panelproof.estimators.common.in_python.terms import Term
-from panelproof.estimators.mixed.in_python.factorisation import Factor
-from panelproof.estimators.mixed.in_python.laplace import couple, loadings_of
+from panelproof.estimators.mixed.in_python.likelihood import compiled
 from panelproof.estimators.mixed.in_python.optimiser import Objective
-from panelproof.estimators.mixed.records import Clustered
+from panelproof.estimators.mixed.in_python.working import Working
+from panelproof.estimators.mixed.records import Clustered, MixedEstimate
 
 _WHOLE_LEVERAGE = 1 - 1e-8
+_SERIES_BELOW = 0.01
 
 
-def outermost(terms: Sequence[Term]) -> Groups | None:
-    """The groups that hold all the others. Crossed terms have none."""
-    groupings = [Groups(term.codes, term.sizes) for term in terms]
-    coarsest = min(groupings, key=lambda groups: groups.n)
-    return coarsest if all(is_nested(groups, coarsest) for groups in groupings) else None
-
-
-def cluster(
+def likelihood_sandwich(
     problem: Problem,
     objective: Objective,
     params: np.ndarray,
     bread: np.ndarray,
-    information: np.ndarray,
+    information: Information,
     clusters: Groups,
 ) -> Clustered:
-    """`bread` takes a sum of scores to what is reported, and `information` is each row's."""
+    """In all the parameters, where the clusters hold every term. `bread` takes a sum of scores to what is reported."""
     p = objective.n_fixed
     scores = np.empty((clusters.n, len(params)))
     for at, size in enumerate(1e-4 * objective.scales(params), start=p):
@@ -43,44 +36,75 @@ def cluster(
         up, down = (objective.by_cluster(params + change, clusters.codes)[0] for change in (step, -step))
         scores[:, at] = (up - down) / (2 * size) * np.sqrt(clusters.n / (clusters.n - 1))
     by_row = objective.by_cluster(params, clusters.codes)[1]
-    scores[:, :p] = group_sums(problem.basis, clusters.codes, clusters.n, by_row)
+    whiten = np.linalg.solve(problem.transform, information.transform)
+    whitened = group_sums(problem.basis, clusters.codes, clusters.n, by_row) @ whiten
+    corrected, alone = _correct_for_leverage(whitened, information)
+    scores[:, :p] = corrected @ np.linalg.inv(whiten)
+    influence = scores @ bread.T
+    return Clustered(influence.T @ influence, _effective(information), alone)
 
-    rows, owners = _working_rows(problem, objective.terms, params[p:], information, clusters.codes)
-    return corrected_sandwich(scores, bread, rows, owners, problem.transform)
+
+def working_sandwich(working: Working, estimate: MixedEstimate) -> Clustered:
+    """CR2 in the working model. What terms that cut across the clusters add is model-based, as are the variances."""
+    information, residuals = working
+    scores, alone = _correct_for_leverage(information.sums(information.rows, residuals), information)
+    meat, count = scores.T @ scores, information.n_clusters
+    if len(crossing := information.rows[information.owners == count]):
+        # Their modes take up a share of each cluster's residuals, which the leverage does not count.
+        meat = meat * count / (count - 1) + crossing.T @ crossing * estimate.sigma**2
+    assert estimate.joint is not None
+    p, transform = len(meat), information.transform
+    joint = linalg.block_diag(transform @ meat @ transform.T, estimate.joint[p:, p:])
+    return Clustered(joint, _effective(information), alone)
 
 
-def corrected_sandwich(
-    scores: np.ndarray, bread: np.ndarray, rows: np.ndarray, owners: np.ndarray, transform: np.ndarray
-) -> Clustered:
-    """The cross-product of `rows` is the information about the coefficients, and `owners` has each one's cluster."""
-    p = rows.shape[1]
-    root = np.linalg.cholesky(rows.T @ rows)
-    whiten = np.linalg.inv(root).T
-    rows, whitened, to_coef = rows @ whiten, scores[:, :p] @ whiten, transform @ whiten
-    to_coef /= np.linalg.norm(to_coef, axis=1, keepdims=True)
-    order, sizes, alone = np.argsort(owners, kind="stable"), np.bincount(owners), np.zeros(p, dtype=bool)
+def _directions(information: Information) -> np.ndarray:
+    """A column of unit length for each coefficient."""
+    return information.transform.T / np.linalg.norm(information.transform, axis=1)
+
+
+def _effective(information: Information) -> np.ndarray:
+    weights = (_directions(information).T @ information.rows.T).T
+    shares = information.sums(np.square(weights, out=weights))
+    return 1 / np.square(shares).sum(axis=0).clip(min=1e-300)
+
+
+def _correct_for_leverage(scores: np.ndarray, information: Information) -> tuple[np.ndarray, np.ndarray]:
+    """(I - each cluster's information)^(-1/2) times its scores, and the coefficients that one cluster identifies."""
+    rows, owners, count, _ = information
+    leverages = np.bincount(owners, np.einsum("ij,ij->i", rows, rows))[:count]
+    is_heavy = leverages > _SERIES_BELOW
+    # Leverages sum to the number of coefficients, so with many clusters a short binomial series serves nearly all.
+    corrected, term, degree = scores.copy(), scores * ~is_heavy[:, None], 1
+    while leverages[~is_heavy].max(initial=0) ** degree > 1e-6:
+        term = information.sums(rows, _along(rows.T, np.ascontiguousarray(term.T), owners)) * (
+            1 - 0.5 / degree
+        )
+        corrected += term
+        degree += 1
+    alone, directions = np.zeros(rows.shape[1], dtype=bool), _directions(information)
+    if not is_heavy.any():
+        return corrected, alone
+    order, sizes = np.argsort(owners, kind="stable"), np.bincount(owners)[:count]
     starts = group_starts(sizes)
-    for size in np.unique(sizes):
-        chosen = np.flatnonzero(sizes == size)
+    for size in np.unique(sizes[is_heavy]):
+        chosen = np.flatnonzero(is_heavy & (sizes == size))
         _, spreads, axes = np.linalg.svd(rows[order[starts[chosen, None] + np.arange(size)]], False)
         is_whole = spreads**2 > _WHOLE_LEVERAGE
-        alone |= (np.abs(axes[is_whole] @ to_coef.T) > 1e-4).any(axis=0)
+        alone |= (np.abs(axes[is_whole] @ directions) > 1e-4).any(axis=0)
         gains = 1 / np.sqrt(1 - np.where(is_whole, 0, spreads**2)) - 1
-        whitened[chosen] += np.einsum(
-            "ga,gaj->gj", gains * np.einsum("gaj,gj->ga", axes, whitened[chosen]), axes
+        corrected[chosen] += np.einsum(
+            "ga,gaj->gj", gains * np.einsum("gaj,gj->ga", axes, scores[chosen]), axes
         )
-    scores = np.column_stack([whitened @ root.T, scores[:, p:]])
-    shares = group_sums(np.square(rows @ to_coef.T), owners, len(scores))
-    influence = scores @ bread.T
-    return Clustered(influence.T @ influence, 1 / np.square(shares).sum(axis=0), alone)
+    return corrected, alone
 
 
-def _working_rows(
-    problem: Problem, terms: Sequence[Term], theta: np.ndarray, information: np.ndarray, codes: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Rows whose cross-product is the information about the coefficients, and the cluster of each."""
-    coupling, loadings = couple(terms), loadings_of(terms, theta)
-    matrix = coupling.matrix(loadings)
-    shifts = Factor(coupling, loadings, information).solve(matrix.T @ (problem.basis * information[:, None]))
-    within = (problem.basis - matrix @ shifts) * np.sqrt(information)[:, None]
-    return np.vstack([within, shifts]), np.append(codes, coupling.owners(codes))
+@compiled
+def _along(columns: np.ndarray, by_cluster: np.ndarray, owners: np.ndarray) -> np.ndarray:
+    """Each row times its own cluster's vector. Both matrices come transposed."""
+    products = np.zeros(len(owners))
+    for j in range(len(columns)):
+        for row in range(len(owners)):
+            if owners[row] < by_cluster.shape[1]:
+                products[row] += columns[j, row] * by_cluster[j, owners[row]]
+    return products

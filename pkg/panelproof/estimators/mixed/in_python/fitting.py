@@ -5,7 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import linalg
 
-from panelproof.errors import DataError, EstimationError, OptionError, check_choice
+from panelproof.engines.python.sample import Groups, Sample, is_nested
+from panelproof.errors import DataError, EstimationError, check_choice
+from panelproof.estimators.common.effective_clusters import Information
 from panelproof.estimators.common.in_python.problem import (
     Problem,
     build_problem,
@@ -15,13 +17,15 @@ from panelproof.estimators.common.in_python.problem import (
 )
 from panelproof.estimators.common.in_python.terms import Term, build_terms, pack, refuse_unidentified, unpack
 from panelproof.estimators.common.records import has_one_intercept
-from panelproof.estimators.mixed.in_python.clustering import cluster, outermost
+from panelproof.estimators.mixed.in_python.clustering import likelihood_sandwich, working_sandwich
+from panelproof.estimators.mixed.in_python.excess import find_excess
 from panelproof.estimators.mixed.in_python.gaussian import Profiled
 from panelproof.estimators.mixed.in_python.kenward_roger import kenward_roger
 from panelproof.estimators.mixed.in_python.likelihood import with_link
 from panelproof.estimators.mixed.in_python.optimiser import Objective, Optimum
 from panelproof.estimators.mixed.in_python.peaks import Landscape, Peak
 from panelproof.estimators.mixed.in_python.uncertainty import gaussian_changes, to_reported
+from panelproof.estimators.mixed.in_python.working import working_model
 from panelproof.estimators.mixed.records import (
     FEWEST_CLUSTERS,
     MIXED_LINKS,
@@ -38,8 +42,7 @@ from panelproof.estimators.mixed.records import (
 from panelproof.formula.model import BoundModel
 
 
-def fit_mixed(model: BoundModel, request: MixedRequest, hint: MixedEstimate | None = None) -> MixedEstimate:
-    """The highest maximum. `hint` is one more start."""
+def _prepare(model: BoundModel, request: MixedRequest) -> tuple[Sample, Problem, list[Term]]:
     family = with_link(check_choice("family", request.family, MIXED_LINKS), request.link)
     has_shares = family.has_trials and model.weights is not None
     sample = usable_sample(model, family.name, whole=not has_shares)
@@ -54,6 +57,23 @@ def fit_mixed(model: BoundModel, request: MixedRequest, hint: MixedEstimate | No
         # Otherwise the weights' units would set the size of every relative variance.
         problem = problem._replace(weights=problem.weights / problem.weights.mean())
     refuse_unidentified(terms, problem)
+    return sample, problem, terms
+
+
+def cluster_information(model: BoundModel, request: MixedRequest, estimate: MixedEstimate) -> Information:
+    """Of a finished fit, from either engine."""
+    sample, problem, terms = _prepare(model, request)
+    clusters = _groups(terms[request.cluster_term]) if terms else sample.groups(model.clusters[0])
+    return working_model(problem, terms, estimate, clusters).information
+
+
+def _groups(term: Term) -> Groups:
+    return Groups(term.codes, term.sizes)
+
+
+def fit_mixed(model: BoundModel, request: MixedRequest, hint: MixedEstimate | None = None) -> MixedEstimate:
+    """The highest maximum. `hint` is one more start."""
+    sample, problem, terms = _prepare(model, request)
     points = request.nagq or 1
     with np.errstate(all="ignore"):
         peaks = Landscape(problem, terms, request, points).search(hint)
@@ -68,12 +88,13 @@ def fit_mixed(model: BoundModel, request: MixedRequest, hint: MixedEstimate | No
             peak for peak, shift in zip(peaks[1:], shifts[1:], strict=True) if shift < QUADRATURE_SETTLED
         ]
         lower = tuple(_locate(problem, peak) for peak in settled)
-        estimate, information = _describe(problem, peaks[0])
-        if family.is_normal:
+        estimate = _describe(problem, peaks[0])
+        if problem.family.is_normal:
             estimate = _with_sensitivity(problem, peaks[0], estimate, request)
         else:
-            is_wanted = request.vcov == "auto" and is_overdispersed(model, family.name, estimate)
-            estimate = _with_joint(problem, peaks[0], estimate, information, request.vcov, is_wanted)
+            derivatives = to_reported(peaks[0].objective, peaks[0].optimum.params, problem.transform)
+            estimate = estimate._replace(joint=derivatives @ peaks[0].optimum.inverse @ derivatives.T)
+        estimate = _with_clusters(sample, problem, peaks[0], estimate, request)
     return estimate._replace(nagq=points, quadrature_shift=shifts[0], lower_maxima=lower)
 
 
@@ -125,8 +146,7 @@ def _refuse_flat(objective: Objective, optimum: Optimum, n_theta: int) -> None:
         )
 
 
-def _describe(problem: Problem, peak: Peak) -> tuple[MixedEstimate, np.ndarray]:
-    """The estimate, and each row's information about its predictor."""
+def _describe(problem: Problem, peak: Peak) -> MixedEstimate:
     objective, optimum = peak
     p, terms = objective.n_fixed, objective.terms
     params, value = _on_boundary(objective, terms, optimum.params)
@@ -149,9 +169,9 @@ def _describe(problem: Problem, peak: Peak) -> tuple[MixedEstimate, np.ndarray]:
         _refuse_flat(objective, optimum, len(pack(factors)))
 
     size = float(np.exp(params[-1])) if peak.has_size else np.inf
-    means, slopes = problem.family.link().means_and_slopes(linear)
+    means = problem.family.link().invert(linear)
     variances = problem.family.variance(means, size)
-    estimate = MixedEstimate(
+    return MixedEstimate(
         design=problem.design,
         coef=problem.transform @ coef,
         vcov=problem.transform @ covariance @ problem.transform.T,
@@ -165,7 +185,6 @@ def _describe(problem: Problem, peak: Peak) -> tuple[MixedEstimate, np.ndarray]:
         last_step=optimum.last_step,
         pearson_df=max(float(pearson_df), 1.0),
     )
-    return estimate, problem.weights * slopes**2 / variances
 
 
 def _with_sensitivity(
@@ -185,24 +204,24 @@ def _with_sensitivity(
     )
 
 
-def _with_joint(
-    problem: Problem,
-    peak: Peak,
-    estimate: MixedEstimate,
-    information: np.ndarray,
-    vcov: str,
-    prefers_clusters: bool,
+def _with_clusters(
+    sample: Sample, problem: Problem, peak: Peak, estimate: MixedEstimate, request: MixedRequest
 ) -> MixedEstimate:
-    objective, optimum = peak
-    derivatives = to_reported(objective, optimum.params, problem.transform)
-    bread, clusters = derivatives @ optimum.inverse, outermost(objective.terms)
-    estimate = estimate._replace(joint=bread @ derivatives.T)
-    if clusters is None and vcov == "cluster":
-        raise OptionError(
-            "vcov='cluster' needs one grouping that holds all the others, and these are crossed. Use vcov='scaled'."
-        )
-    if clusters and (vcov == "cluster" or (prefers_clusters and clusters.n >= FEWEST_CLUSTERS)):
-        return estimate._replace(
-            clustered=cluster(problem, objective, optimum.params, bread, information, clusters)
-        )
-    return estimate
+    """With the clustered covariance, if that is named or the default moves to it."""
+    objective, params, inverse = peak.objective, peak.optimum.params, peak.optimum.inverse
+    terms, is_named = objective.terms, request.vcov == "cluster"
+    clusters = _groups(terms[request.cluster_term])
+    if not is_named and (request.vcov not in ("auto", "checked") or clusters.n < FEWEST_CLUSTERS):
+        return estimate
+    working = working_model(problem, terms, estimate, clusters)
+    if problem.family.is_normal or not all(is_nested(_groups(term), clusters) for term in terms):
+        clustered = working_sandwich(working, estimate)
+    else:
+        bread = to_reported(objective, params, problem.transform) @ inverse
+        clustered = likelihood_sandwich(problem, objective, params, bread, working.information, clusters)
+    if is_named or is_overdispersed(sample.model, request.family, estimate):
+        return estimate._replace(clustered=clustered)
+    excess = find_excess(sample, estimate, clustered, working.information, request.cluster_term)
+    return estimate._replace(
+        excess=excess, clustered=clustered if excess and request.vcov == "auto" else None
+    )

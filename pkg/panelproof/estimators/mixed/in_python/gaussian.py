@@ -86,7 +86,7 @@ class GaussianIntercept(Profiled):
 
     def _between(self, weights: np.ndarray) -> np.ndarray:
         if self._by_size is not None:
-            return np.tensordot(weights, self._by_size, 1)
+            return np.einsum("s,sij->ij", weights, self._by_size)
         return weighted_gram(self._means, weights[np.searchsorted(self._sizes, self._totals)])
 
     def evaluate(self, params: np.ndarray) -> tuple[float, np.ndarray]:

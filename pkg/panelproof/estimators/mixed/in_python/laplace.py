@@ -104,10 +104,10 @@ class Laplace(Objective):
             solved[part] += by_row[part, None] * modes[at] + scores[part, None] * adjoint[at]
         gradient = [by_row @ problem.basis, pack(by_term(self.terms, solved))]
         if has_size:
-            by_size = self.likelihood.derivative_of_constants(rows.size) - information @ (
+            by_size = self.likelihood.derivative_of_constants(log_size) - information @ (
                 leverages / 2 + carried
             )
-            by_size -= rows.size * np.logaddexp(0, fixed + matrix @ modes).sum()
+            by_size -= rows.sizes @ np.logaddexp(0, fixed + matrix @ modes)
             gradient.append([by_size - by_row.sum()])
         return expected.log_determinant / 2 - value, -np.concatenate(gradient)
 

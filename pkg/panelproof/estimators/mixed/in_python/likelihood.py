@@ -25,7 +25,7 @@ class Rows(NamedTuple):
 
     counts: np.ndarray
     trials: np.ndarray  # zero for a Poisson row
-    size: float  # zero outside the negative binomial
+    sizes: np.ndarray  # the negative binomial's size times the weight, and zero in other families
     # What is free of the predictor. With counts in the millions it cancels the rest to seven digits, so it
     # joins row by row, before any long sum.
     constants: np.ndarray
@@ -56,13 +56,14 @@ def with_link(family_name: str, link: str | None) -> Family:
 
 
 class Likelihood:
-    """A Poisson row of weight w is, but for a constant, one with w times the count and w times the mean."""
+    """A count of weight w is, but for a constant, one with w times the count, the mean and any size."""
 
     def __init__(self, family: Family, outcome: np.ndarray, trials: np.ndarray) -> None:
         self.has_size, self.is_probit = family.has_size, family.link().name == "probit"
         self._counts = np.rint(outcome * trials) if family.has_trials else outcome * trials
-        self._shift = 0.0 if family.has_trials or (trials == 1).all() else np.log(trials)
-        self._trials = trials if family.has_trials else np.zeros(len(outcome))
+        self._shift = 0.0 if family.has_trials or self.has_size or (trials == 1).all() else np.log(trials)
+        self._weights, self._zeros = trials, np.zeros(len(outcome))
+        self._trials = trials if family.has_trials else self._zeros
         mean = self._counts.mean()
         self.row_information = mean * (1 - mean / trials.mean()) if family.has_trials else mean
         if family.has_trials:
@@ -71,9 +72,8 @@ class Likelihood:
         else:
             self._constants = -trials * special.gammaln(outcome + 1) - self._counts * self._shift
         if self.has_size:
-            self._values, self._places, self._repeats = np.unique(
-                outcome, return_inverse=True, return_counts=True
-            )
+            self._values, self._places = np.unique(outcome, return_inverse=True)
+            self._repeats = np.bincount(self._places, trials)
 
     def shift(self, log_size: float) -> np.ndarray | float:
         """What the predictor of `rows` has beyond the model's."""
@@ -81,15 +81,17 @@ class Likelihood:
 
     def rows(self, log_size: float) -> Rows:
         if self.is_probit:
-            return ProbitRows(self._counts, self._trials, 0.0, self._constants)
+            return ProbitRows(self._counts, self._trials, self._zeros, self._constants)
         if not self.has_size:
-            return Rows(self._counts, self._trials, 0.0, self._constants)
+            return Rows(self._counts, self._trials, self._zeros, self._constants)
         size = float(np.exp(log_size))
         constants = -special.betaln(self._values + 1, size) - np.log(self._values + size)
-        return Rows(self._counts, self._counts + size, size, constants[self._places])
+        sizes = size * self._weights
+        return Rows(self._counts, self._counts + sizes, sizes, constants[self._places] * self._weights)
 
-    def derivative_of_constants(self, size: float) -> float:
+    def derivative_of_constants(self, log_size: float) -> float:
         """Their sum's derivative in log(size)."""
+        size = np.exp(log_size)
         return size * self._repeats @ (special.digamma(self._values + size) - special.digamma(size))
 
 
@@ -122,12 +124,12 @@ def higher_derivatives(trials: float, size: float, odds: float) -> tuple[float, 
 
 @compiled
 def _row_derivatives(rows: Rows, linear: np.ndarray, out: np.ndarray) -> np.ndarray:
-    counts, trials, size, constants = rows
+    counts, trials, sizes, constants = rows
     for row in range(len(linear)):
         odds = np.exp(min(linear[row], LARGEST_EXPONENT))
         mean, out[2, row] = mean_and_curvature(trials[row], odds)
         beyond = trials[row] * max(linear[row] - LARGEST_EXPONENT, 0)
         out[0, row] = counts[row] * linear[row] + constants[row] - cumulant(trials[row], odds) - beyond
         out[1, row] = counts[row] - mean
-        _, out[3, row], out[4, row], _ = higher_derivatives(trials[row], size, odds)
+        _, out[3, row], out[4, row], _ = higher_derivatives(trials[row], sizes[row], odds)
     return out

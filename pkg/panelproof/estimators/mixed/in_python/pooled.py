@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from panelproof.engines.python.kernels import group_sums
 from panelproof.estimators.common.in_python.problem import (
     Problem,
     build_problem,
@@ -10,9 +9,10 @@ from panelproof.estimators.common.in_python.problem import (
     usable_sample,
 )
 from panelproof.estimators.common.in_python.separation import weighted_gram
-from panelproof.estimators.mixed.in_python.clustering import corrected_sandwich
+from panelproof.estimators.mixed.in_python.clustering import working_sandwich
 from panelproof.estimators.mixed.in_python.likelihood import Likelihood
 from panelproof.estimators.mixed.in_python.optimiser import Objective, minimise
+from panelproof.estimators.mixed.in_python.working import working_model
 from panelproof.estimators.mixed.records import POISSON_SIZE, MixedEstimate, MixedRequest
 from panelproof.formula.model import BoundModel
 from panelproof.results.families import NEGATIVE_BINOMIAL, POISSON, Family
@@ -38,9 +38,7 @@ class _Pooled(Objective):
         logliks, scores = rows.derivatives(linear, self._derivatives)[:2]
         gradient = scores @ basis
         if likelihood.has_size:
-            by_size = (
-                likelihood.derivative_of_constants(rows.size) - rows.size * np.logaddexp(0, linear).sum()
-            )
+            by_size = likelihood.derivative_of_constants(log_size) - rows.sizes @ np.logaddexp(0, linear)
             gradient = np.append(gradient, by_size - scores.sum())
         return -logliks.sum(), -gradient
 
@@ -59,11 +57,12 @@ def fit_pooled(model: BoundModel, request: MixedRequest) -> MixedEstimate:
     drop_levels_without_events(sample, family)
     problem = build_problem(sample, family, None)
     counts, basis, (n, p), size = problem.outcome, problem.basis, problem.basis.shape, np.inf
-    start = (np.log(family.link().starting_means(counts, problem.weights)) - problem.offset) @ basis / n
+    weights = problem.weights
+    start = (np.log(family.link().starting_means(counts, weights)) - problem.offset) @ basis / n
     with np.errstate(all="ignore"):
         optimum = minimise(_Pooled(problem, POISSON), start, None, lambda *_: None)
         means = np.exp(basis @ optimum.params + problem.offset)
-        excess = ((counts - means) ** 2 - counts).sum() / (means @ means)  # 1 / size, by moments
+        excess = weights @ ((counts - means) ** 2 - counts) / (weights @ means**2)  # 1 / size, by moments
         if excess * POISSON_SIZE * max(1, counts.mean()) > 1:
             start = np.append(optimum.params, -np.log(excess))
             optimum = minimise(_Pooled(problem, family), start, None, lambda *_: None)
@@ -71,17 +70,13 @@ def fit_pooled(model: BoundModel, request: MixedRequest) -> MixedEstimate:
                 float(np.exp(optimum.params[p])),
                 np.exp(basis @ optimum.params[:p] + problem.offset),
             )
-    variances = family.variance(means, size)
+    variances = family.variance(means, size) / weights
     rows = basis * (means / np.sqrt(variances))[:, None]
-    bread, clustered = problem.transform @ np.linalg.inv(rows.T @ rows), None
-    if request.vcov == "cluster":
-        clusters = sample.groups(model.clusters[0])
-        scores = group_sums(basis, clusters.codes, clusters.n, (counts - means) * means / variances)
-        clustered = corrected_sandwich(scores, bread, rows, clusters.codes, problem.transform)
-    return MixedEstimate(
+    covariance = problem.transform @ np.linalg.inv(rows.T @ rows) @ problem.transform.T
+    estimate = MixedEstimate(
         design=problem.design,
         coef=problem.transform @ optimum.params[:p],
-        vcov=bread @ problem.transform.T,
+        vcov=covariance,
         components=[],
         sigma=1.0,
         size=size,
@@ -90,7 +85,10 @@ def fit_pooled(model: BoundModel, request: MixedRequest) -> MixedEstimate:
         nagq=1,
         iterations=optimum.iterations,
         last_step=optimum.last_step,
-        joint=bread @ problem.transform.T,
+        joint=covariance,
         pearson_df=n - p,
-        clustered=clustered,
     )
+    if request.vcov != "cluster":
+        return estimate
+    working = working_model(problem, [], estimate, sample.groups(model.clusters[0]))
+    return estimate._replace(clustered=working_sandwich(working, estimate))

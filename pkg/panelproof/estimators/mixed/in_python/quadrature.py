@@ -66,7 +66,7 @@ class RandomIntercept(Objective):
         rest = [by_sd]
         if self.likelihood.has_size:
             rest.append(
-                by_size + self.likelihood.derivative_of_constants(self._rows.size) - self._row_gradient.sum()
+                by_size + self.likelihood.derivative_of_constants(params[-1]) - self._row_gradient.sum()
             )
         return -value, -np.append(self._row_gradient @ self.problem.basis, rest)
 
@@ -149,7 +149,7 @@ def _multiply(
 def _integrate(
     counts: np.ndarray,
     trials: np.ndarray,
-    size: float,
+    sizes: np.ndarray,
     constants: np.ndarray,
     odds: np.ndarray,
     sd: float,
@@ -191,7 +191,7 @@ def _integrate(
         score, curvature, information, d_information = total, 0.0, 0.0, 0.0
         for row in range(start, stop):
             mean, second = mean_and_curvature(trials[row], odds[row] * factor)
-            _, expected, d_expected, _ = higher_derivatives(trials[row], size, odds[row] * factor)
+            _, expected, d_expected, _ = higher_derivatives(trials[row], sizes[row], odds[row] * factor)
             score, curvature = score - mean, curvature + second
             information, d_information = information + expected, d_information + d_expected
         stiffness, variance = 1 / (1 + sd * sd * curvature), 1 / (1 + sd * sd * information)
@@ -230,15 +230,17 @@ def _integrate(
         through_mode = by_mode + by_spread * d_log_spread * sd * d_information
         by_sd += through_mode * (score - sd * mode * curvature) * stiffness
         by_sd += by_spread * (d_log_spread * d_information * mode - sd * information * variance)
-        if size > 0:
+        if sizes[start] > 0:
             by_size += (by_spread * d_log_spread - through_mode * sd * stiffness) * information
             for node in range(n_nodes):
                 for row in range(start, stop):
-                    by_size -= shares[node] * cumulant(size, odds[row] * factors[node])
+                    by_size -= shares[node] * cumulant(sizes[row], odds[row] * factors[node])
 
         in_mode, mixed, in_spread = -1.0, 0.0, 3 * by_spread - 1
         for row in range(start, stop):
-            third, _, d_expected, d2_expected = higher_derivatives(trials[row], size, odds[row] * factor)
+            third, _, d_expected, d2_expected = higher_derivatives(
+                trials[row], sizes[row], odds[row] * factor
+            )
             mode_moves = -sd * mean_and_curvature(trials[row], odds[row] * factor)[1] * stiffness
             spread_moves = d_log_spread * (d_expected + sd * d_information * mode_moves)
             gradient = counts[row] + by_mode * mode_moves + by_spread * spread_moves
