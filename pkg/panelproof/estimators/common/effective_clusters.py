@@ -39,8 +39,8 @@ class Information(NamedTuple):
             shares = self.sums(weights, column)
             traces += shares[:, at]
             squares += np.square(shares).sum()
-        variance = squares + traces @ traces
-        return float(len(matrix) * (len(matrix) + 1) / max(variance, 1e-300))
+        variance = float(squares + traces @ traces)
+        return len(matrix) * (len(matrix) + 1) / max(variance, 1e-300)
 
 
 def hotelling(df: float, restrictions: int) -> tuple[float, float]:
