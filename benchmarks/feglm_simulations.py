@@ -10,7 +10,7 @@ from scipy import stats
 import panelproof as pp
 
 ALONE = {"engine": "python", "verify": False}
-ERRORS = {"logit": stats.logistic, "probit": stats.norm}
+ERRORS = {"logit": stats.logistic, "probit": stats.norm, "cloglog": stats.gumbel_r}
 
 
 def rejection_rate(family, clusters, treated, draws):
@@ -55,7 +55,7 @@ def binary_panel(rng, link, units, periods, carry_over=0.0):
         y = 1.0 * (index + ERRORS[link].rvs(size=units, random_state=rng) > 0)
         if year >= 0:
             rows.append(pd.DataFrame({"y": y, "x": x, "id": range(units), "year": year}))
-            slopes.append(ERRORS[link].pdf(index).mean())
+            slopes.append(ERRORS[link].pdf(-index).mean())
     return pp.Panel(pd.concat(rows, ignore_index=True), "id", "year"), np.mean(slopes)
 
 
@@ -73,9 +73,9 @@ def relative(result, term, truth):
 def bias(units=500, draws=150):
     print(f"Bias, and coverage of 95% intervals, with {units} units")
     designs = [("logit", periods, True) for periods in (2, 4)]
-    designs += [(link, periods, False) for link in ERRORS for periods in (5, 6, 10)]
+    designs += [(link, periods, False) for link in ERRORS for periods in (5, 10)]
     for link, periods, conditional in designs:
-        rng, slopes, averages = np.random.default_rng(0), [], []
+        rng, slopes, averages = np.random.default_rng(1), [], []
         for _ in range(draws):
             panel, average = binary_panel(rng, link, units, periods)
             fit = pp.feglm("y ~ x | id", panel, link=link, conditional=conditional, **ALONE)

@@ -17,7 +17,7 @@ from panelproof.estimators.feglm.in_python.correction import effect_noise
 from panelproof.estimators.feglm.in_python.likelihood import Point
 
 # In simulations the bias that is left is about the correction times this, over the rows for each unit.
-_NEXT_TERM = 2
+_NEXT_TERM = {"logit": 2, "probit": 3, "cloglog": 3}
 
 
 def is_corrected(fit: RegressionFit, scale: str) -> bool:
@@ -52,7 +52,7 @@ class Incidental:
                 "Use effect='ratio' or effect='log_ratio'."
             )
         self.glm, self._outcome = fit.glm, outcome_and_weights(rows.sample)[0]
-        self._share_left = _NEXT_TERM / fit.rows_per_level if fit.request.is_default else 0.0
+        self._share_left = _NEXT_TERM[fit.link] / fit.rows_per_level if fit.request.is_default else 0.0
         at_estimates = self._point(linear_predictor(rows, fit.parameters))
         self._noise = effect_noise(rows.sample, at_estimates, fit.glm.bandwidth)
 
