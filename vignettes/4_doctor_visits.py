@@ -42,8 +42,8 @@ selection
 
 # %% [markdown]
 # GEE estimates the average effect in the population. The mixed model gives each person a rate of their own, and
-# estimates the effect on one person. Its Poisson standard errors are too small when counts are overdispersed, as its
-# summary reports.
+# estimates the effect on one person. These counts vary more than a Poisson model allows, so its standard errors are
+# clustered by person, as its summary reports.
 
 # %%
 gee = pp.gee(selection.formula, past, family="poisson", corstr="exchangeable")

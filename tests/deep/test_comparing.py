@@ -148,13 +148,22 @@ def test_an_ablation_has_a_row_with_intervals_for_each_cell(ablation):
     np.testing.assert_array_equal(drawn, table["mae"].to_numpy().reshape(4, 2).T)
 
 
+def test_an_ablation_of_a_yes_no_target_scores_probabilities(small, tiny):
+    grid = {"learning_rate": [0.003, 0.01]}
+    found = pp.deep.ablate(small[0], "I(visits > 2)", FEATURES, grid=grid, network=tiny(epochs=1), n_jobs=1)
+    errors = found.board.errors.groupby("model", sort=False)["error"]
+    np.testing.assert_allclose(found.table["brier"], errors.apply(lambda each: (each**2).mean()))
+    assert "log_loss_low" in repr(found) and "Brier" in found.plot("brier").get_suptitle()
+
+
 def test_test_rows_have_no_say_in_an_ablation(ablation, small, tiny):
     tested = small[0].data["id"].isin(ablation.board.predictions["unit"])
     changed = small[0].assign(visits=lambda frame: frame["visits"].mask(tested, 50))
-    again = pp.deep.ablate(changed, "visits", FEATURES, grid="optimizer", network=tiny(), n_jobs=1)
-    columns = ["validation_loss", "chosen"]
-    pd.testing.assert_frame_equal(again.table[columns], ablation.table[columns], check_exact=True)
-    assert (again.table["mae"] != ablation.table["mae"]).all()
+    grid = {**pp.deep.ABLATIONS["optimizer"], "optimizer": [ablation.best["optimizer"]]}
+    again = pp.deep.ablate(changed, "visits", FEATURES, grid=grid, network=tiny(), n_jobs=1).table
+    columns, before = ["validation_loss", "chosen"], ablation.table.loc[again.index]
+    pd.testing.assert_frame_equal(again[columns], before[columns], check_exact=True)
+    assert (again["mae"] != before["mae"]).all()
     with pytest.raises(OptionError, match="one test set"):
         pp.deep.ablate(changed, "visits", grid="kernel", split=pp.UnitSplit(5))
 

@@ -101,7 +101,7 @@ def _comparison(part: ComparisonPart) -> Iterator[Any]:
     for what, explanation in part.follow_ups.items():
         yield Section(part.titles[what], [explanation.importance, explanation.plot()])
     for what, ablation in part.ablations.items():
-        yield Section(what.capitalize(), [ablation.plot(), ablation.plot("mae")])
+        yield Section(what.capitalize(), [ablation.plot(), ablation.plot(ablation.metrics[0])])
 
 
 def _details(part: FitPart) -> Iterator[Folded]:

@@ -22,10 +22,6 @@ def with_intervals(metrics: Sequence[str]) -> list[str]:
     return [f"{metric}{end}" for metric in metrics for end in ("", "_low", "_high")]
 
 
-METRICS = NUMBER.metrics
-WITH_INTERVALS = with_intervals(METRICS)
-
-
 class Resampling(NamedTuple):
     level: float
     resamples: int

@@ -12,7 +12,8 @@ from sklearn.base import clone
 from panelproof.data.panel import Panel
 from panelproof.errors import EstimationError, LimitError, OptionError, check_choice
 from panelproof.predict.board.board import Board
-from panelproof.predict.board.scoring import METRICS, WITH_INTERVALS
+from panelproof.predict.board.plots.parts import metric_name
+from panelproof.predict.board.scoring import metrics_for, with_intervals
 from panelproof.predict.comparison import compare
 from panelproof.predict.deep.contenders import BY_BUDGET
 from panelproof.predict.deep.network import Network
@@ -43,9 +44,10 @@ class Ablation:
 
     Attributes:
         table: A row for each cell: its settings; `validation_loss`, and whether that made it the `chosen` one;
-            then the test `rmse`, `mae` and `r2`, each with `_low` and `_high`; and a `note` if it failed.
+            then the test `metrics`, each with `_low` and `_high`; and a `note` if it failed.
         best: The settings of the chosen cell.
         factors: The settings that were varied.
+        metrics: The board's: "rmse", "mae" and "r2", after "brier", "log_loss" and "auc" for a yes/no target.
         board: The comparison behind the table, in which each cell is a model.
     """
 
@@ -54,24 +56,23 @@ class Ablation:
     factors: tuple[str, ...]
     board: Board = field(repr=False)
 
+    @property
+    def metrics(self) -> list[str]:
+        return metrics_for(self.board._kind)
+
     def differences(self) -> pd.DataFrame:
         """Each other cell's test scores less the chosen cell's, with paired intervals."""
         found = self.board.differences(self.table["chosen"].idxmax()).set_index("model")
-        return self.table[list(self.factors)].join(found[WITH_INTERVALS], how="inner")
+        return self.table[list(self.factors)].join(found[with_intervals(self.metrics)], how="inner")
 
     def plot(self, value: str = "validation_loss") -> "Figure":
-        """A heat map of "validation_loss", or of the test "rmse" or "mae" with its interval."""
-        value = check_choice("value", value, ("validation_loss", "rmse", "mae"))
-        shown = "Validation loss" if value == "validation_loss" else f"Test {value.upper()}"
+        """A heat map of "validation_loss", or of a test error such as "mae", with its interval."""
+        value = check_choice("value", value, ("validation_loss", *self.metrics[:2]))
+        shown = "Validation loss" if value == "validation_loss" else f"Test {metric_name(value)}"
         return heat_map(self.table, self.factors, value, f"{shown} for {self.board.about['target']}")
 
     def __repr__(self) -> str:
-        columns = [
-            *self.factors,
-            "validation_loss",
-            "chosen",
-            *WITH_INTERVALS[: WITH_INTERVALS.index(METRICS[2])],
-        ]
+        columns = [*self.factors, "validation_loss", "chosen", *with_intervals(self.metrics[:2])]
         return self.table[columns].to_string(index=False, float_format="{:.4g}".format)
 
 
@@ -128,6 +129,7 @@ def ablate(
 
 def _ablation(board: Board, cells: Mapping[str, dict[str, Any]], factors: tuple[str, ...]) -> Ablation:
     scores = board.scores.set_index("model")
+    measured = with_intervals(metrics_for(board._kind))
     fitted = scores.index[scores["rmse"].notna()]
     if fitted.empty:
         raise EstimationError(f"No cell of the ablation could be fitted. {scores['note'].iloc[0]}")
@@ -135,5 +137,5 @@ def _ablation(board: Board, cells: Mapping[str, dict[str, Any]], factors: tuple[
     table = pd.DataFrame(list(cells.values()), index=pd.Index(cells, name="cell")).assign(
         validation_loss=losses
     )
-    table = table.assign(chosen=table.index == losses.idxmin()).join(scores[[*WITH_INTERVALS, "note"]])
+    table = table.assign(chosen=table.index == losses.idxmin()).join(scores[[*measured, "note"]])
     return Ablation(table, cells[losses.idxmin()], factors, board)
