@@ -84,6 +84,21 @@ def test_no_count_model_explodes_on_lags_of_schooling_or_on_long_hospital_stays(
     assert board.predictions["predicted"].max() < board.predictions["actual"].max()
 
 
+@pytest.mark.parametrize(("split", "history"), [(pp.UnitSplit(2), 2), (pp.TimeSplit(10), None)])
+def test_a_mistyped_feature_sends_no_model_far_beyond_the_targets(split, history):
+    data = growing().assign(y=lambda d: np.log(d["y"]) + d["x"], x=lambda d: d["x"].mask(d.index == 13, 1e6))
+    models = ["ols", "ridge", "sgd", ("gee", {"engine": "python", "select": False})]
+    board = race(data, models, ["x"], split=split, history=history, known="all")
+    assert board.predictions["predicted"].abs().max() < data["y"].max() + 2 * np.ptp(data["y"])
+    assert "extreme values" in board.scores["note"].iloc[-1]
+
+
+def test_a_unit_far_larger_than_all_others_is_not_held_back():
+    data = growing().assign(y=lambda d: d["y"] * np.where(d["id"] == 0, 1e4, 1))
+    board = race(data, "ols", split=pp.UnitSplit(2), history=1)
+    assert board.predictions.set_index("unit").eval("predicted / actual")[0] == pytest.approx(1, abs=0.2)
+
+
 def test_a_copied_wave_gets_a_warning_and_a_slow_column_does_not():
     panel = pp.datasets.load("rwm5yr")
     assert "hospvis for 1988 is a copy" in " ".join(panel.notes)

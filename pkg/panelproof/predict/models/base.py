@@ -107,6 +107,7 @@ class Model(ABC):
             own processes, cluster and checkpoints. Its `Fitted` is kept for `board.explain`.
         fits_slowly: If true, one fit takes seconds, so other processes start without waiting to see that.
         is_slow: If true, many fits take seconds, so a search is spread out, and intervals take few backtests.
+        extrapolates: If true, one wild input can take its predictions anywhere, so those of levels are held.
         poses_changes: Whether `own_past` decides what it sees and predicts in a forecast.
         in_forecasts: For a model with a form of its own, how it uses the target's past, after its name.
         only_yes_no: If true, it is refused for any other target.
@@ -120,6 +121,7 @@ class Model(ABC):
     spreads_itself: ClassVar[bool] = False
     fits_slowly: ClassVar[bool] = False
     is_slow: ClassVar[bool] = False
+    extrapolates: ClassVar[bool] = False
     poses_changes: ClassVar[bool] = False
     in_forecasts: ClassVar[str] = ""
     remark: ClassVar[str] = ""

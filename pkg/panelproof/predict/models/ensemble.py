@@ -26,6 +26,7 @@ class Ensemble(Model):
     chosen: Settings | None = field(default=None, repr=False)
     form = "mixed"
     fits_slowly = True
+    extrapolates = True
 
     def fixed(self, settings: Settings) -> Model:
         return Ensemble(self.members, settings)

@@ -166,6 +166,7 @@ class OwnEstimator(_Wrapped):
     """
 
     estimator: Any = None
+    extrapolates = False
     has_median = True
 
     def __post_init__(self) -> None:

@@ -16,6 +16,7 @@ from panelproof.predict.models.probabilities import CURVE_ROWS, as_probabilities
 class Flat(Model):
     """A model of one flat table of inputs. In a forecast, the target's own past is put into that table."""
 
+    extrapolates = True
     poses_changes = True
 
     def fit_flat(self, task: Task) -> Fitted:

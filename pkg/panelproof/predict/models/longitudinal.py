@@ -105,6 +105,7 @@ class _Longitudinal(Model):
     form = "linear"
     has_tests = True
     is_slow = True
+    extrapolates = True
     in_forecasts = CARRIES_RESIDUALS
     with_unit: ClassVar[bool] = True  # type: ignore[misc]
 

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from panelproof.errors import EstimationError, PanelproofError, UnsupportedError, counted
+from panelproof.predict.inputs.changes import changes_of
 from panelproof.predict.inputs.rows import Rows
 from panelproof.predict.inputs.series import WINDOW, smoothed
 from panelproof.predict.inputs.table import Observations
@@ -17,6 +18,11 @@ from panelproof.predict.splitting.folds import Fold
 from panelproof.records import plain
 
 OK, UNSUPPORTED, FAILED = "ok", "cannot serve", "failed"
+REACH = 2  # in widths of the targets' range, on either side
+HELD = (
+    "Some predictions lay far beyond every training target, and were held within twice the width of the "
+    "targets' range. Look for extreme values of the features."
+)
 
 
 class Arm(NamedTuple):
@@ -110,8 +116,20 @@ def predicted_rows(model: Model, holdout: Holdout) -> tuple[Fitted, dict[str, np
         raise EstimationError(f"It gave no finite prediction for {counted(broken, 'row')}.")
     if holdout.task.yes_no:
         predicted = predicted.clip(0, 1)
+    elif model.extrapolates and (model.in_forecasts or not changes_of(holdout.task)):
+        held = _within_reach(predicted, holdout.task, rows)
+        if not np.allclose(held, predicted, rtol=1e-9, atol=0):
+            fitted, predicted = replace(fitted, notes=[*fitted.notes, HELD]), held
     columns = {"unit": rows.unit, "wave": holdout.wave, "horizon": rows.horizon, "actual": holdout.y}
     return fitted, {**columns, "predicted": predicted}
+
+
+def _within_reach(predicted: np.ndarray, task: Task, rows: Rows) -> np.ndarray:
+    """Held near the range of the training targets, which a row's own last target may widen."""
+    last = rows.earlier().last
+    lowest, highest = np.fmin(np.nanmin(task.table.y), last), np.fmax(np.nanmax(task.table.y), last)
+    margin = REACH * (highest - lowest)
+    return predicted.clip(lowest - margin, highest + margin)
 
 
 def _fit(job: Job, holdout: Holdout) -> JobResult:
