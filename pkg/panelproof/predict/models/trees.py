@@ -23,6 +23,8 @@ from panelproof.predict.models.tuning import Grid, Learner, by_budget, unchecked
 
 MAX_ROWS_A_TREE = 50_000
 MAX_ROWS_UNBINNED = 10_000
+# A forecast has twice the inputs, and a fit for each horizon.
+MAX_ROWS_UNBINNED_IN_FORECASTS = 1000
 
 
 def _tree_explainer(design: Design, estimator: Any) -> Callable[[Rows, Rows], Attribution]:
@@ -173,7 +175,7 @@ def _in_bag(stream: np.random.RandomState, n: int, share: float) -> np.ndarray:
 
 
 class Boosting(Learner):
-    """scikit-learn's gradient boosting, on histograms for counts, yes/no outcomes and over 10,000 rows."""
+    """scikit-learn's gradient boosting, on histograms for counts, yes/no outcomes and many rows."""
 
     shared = ("n_estimators",)
     has_median = True
@@ -186,7 +188,9 @@ class Boosting(Learner):
             "learning_rate": by_budget(task, [0.1], [0.03, 0.1], [0.01, 0.03, 0.1]),
             "max_depth": by_budget(task, [3], [2, 4], [2, 3, 4, 6]),
         }
-        is_binned = task.count or task.yes_no or len(task.y) > MAX_ROWS_UNBINNED
+        bins_sooner = task.forecasts and "subsample" not in (self.grid or {})
+        most = MAX_ROWS_UNBINNED_IN_FORECASTS if bins_sooner else MAX_ROWS_UNBINNED
+        is_binned = task.count or task.yes_no or len(task.y) > most
         return (
             grid if is_binned else {**grid, "subsample": by_budget(task, [1.0], [0.7, 1.0], [0.5, 0.7, 1.0])}
         )
