@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from panelproof.data.pandas_versions import TEXT
 from panelproof.errors import DataError
 
 EXACT = 2**53  # from here on, a float stands for several whole numbers
@@ -86,7 +87,7 @@ def reorder(coded: Coded, order: np.ndarray) -> Coded:
 def _natural_order(labels: pd.Index, name: object) -> np.ndarray:
     if not pd.api.types.is_string_dtype(labels.dtype):
         return labels.argsort()
-    text = pd.Series(labels.map(str) if labels.dtype == object else labels, dtype="str")
+    text = pd.Series(labels.map(str) if labels.dtype == object else labels, dtype=TEXT)
     if labels.dtype == object and not text.is_unique:
         twice = text[text.duplicated()].iloc[0]
         raise DataError(

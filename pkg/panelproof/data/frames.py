@@ -9,12 +9,13 @@ import pandas as pd
 from pandas.api import types
 
 from panelproof.data.arrow import from_arrow
+from panelproof.data.pandas_versions import apart
 from panelproof.errors import DataError, did_you_mean
 
 
 def to_pandas(data: Any) -> pd.DataFrame:
     """A pandas frame with text column names, which later changes to `data` do not reach."""
-    frame = data.copy(deep=False) if isinstance(data, pd.DataFrame) else _from_other_library(data)
+    frame = apart(data) if isinstance(data, pd.DataFrame) else _from_other_library(data)
     for place, dtype in enumerate(frame.dtypes):
         if _needs_conversion(dtype):
             frame.isetitem(place, _converted(frame.iloc[:, place]))

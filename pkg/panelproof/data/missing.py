@@ -9,6 +9,7 @@ import pandas as pd
 
 from panelproof.data.coding import EXACT, with_room_for_gaps
 from panelproof.data.frames import kind_of
+from panelproof.data.pandas_versions import apart
 from panelproof.errors import counted, listing
 
 # Codes for every column, or the codes of each column by its name.
@@ -66,7 +67,7 @@ def blank_codes(
     frame: pd.DataFrame, codes: Mapping[str, list[Any]], reason: str = "declared missing"
 ) -> tuple[pd.DataFrame, list[str]]:
     """The frame with each column's codes made missing, and a note of how many there were."""
-    frame, counts = frame.copy(deep=False), {}
+    frame, counts = apart(frame), {}
     for name, listed in codes.items():
         if listed and (found := is_among(frame[name], listed)).any():
             frame[name], counts[name] = blank(frame[name], found), int(found.sum())

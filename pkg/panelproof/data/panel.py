@@ -12,6 +12,7 @@ from panelproof.data.description import Description, count_gaps, describe, plot_
 from panelproof.data.frames import as_numbers, column, kind_of, to_pandas
 from panelproof.data.keys import Keys, build_keys, joint_units
 from panelproof.data.missing import MissingCodes
+from panelproof.data.pandas_versions import apart
 from panelproof.data.preparation import Names
 from panelproof.data.timegrid import Step, TimeGrid
 from panelproof.data.wide import find_waves, lengthen
@@ -96,12 +97,12 @@ class Panel:
 
     def _index_rows(self) -> None:
         self._keys = build_keys(self.data, self.unit, self.time, self._step)
-        self._indexed = (self.data[self.unit], self.data[self.time])
+        self._indexed = apart(self.data[[self.unit, self.time]])
 
     @property
     def keys(self) -> Keys:
         """Each row's unit code and period. They follow any edit of `panel.data`."""
-        if not all(column(self.data, seen.name).equals(seen) for seen in self._indexed):
+        if not all(column(self.data, name).equals(seen) for name, seen in self._indexed.items()):
             self._index_rows()
         return self._keys
 

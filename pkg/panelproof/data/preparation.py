@@ -10,6 +10,7 @@ import pandas as pd
 from panelproof.data.coding import encode
 from panelproof.data.frames import as_numbers, column, kind_of, refuse_numbers_as_text
 from panelproof.data.missing import MissingCodes, as_list, blank, blank_codes, codes_for, is_among
+from panelproof.data.pandas_versions import apart
 from panelproof.errors import DataError, LimitError, OptionError, counted, did_you_mean, listing
 
 if TYPE_CHECKING:
@@ -148,7 +149,7 @@ def prepare_waves(
     unasked = list(asked.index[~asked])
     sparse = _sparse(past.data[list(asked.index[asked])], max_missing)
     names = [name for name in names if name not in unasked + sparse]
-    frame, is_target = panel.data[[panel.unit, panel.time, target, *names]], _at(panel, [at])
+    frame, is_target = apart(panel.data[[panel.unit, panel.time, target, *names]]), _at(panel, [at])
     static = set(static_columns(past))
     for name in names:
         # Even a static column takes its value from the input waves: the target wave lends nothing.

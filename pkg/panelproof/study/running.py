@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 import panelproof as pp
+from panelproof.data.pandas_versions import apart
 from panelproof.data.panel import Panel
 from panelproof.engines.python.expressions import Evaluator
 from panelproof.errors import (
@@ -70,7 +71,7 @@ def load_data(study: Study) -> Panel:
             )
     with located(study.data.place):
         for name, text in own.get("derive", {}).items():
-            frame = panel.data.copy(deep=False)
+            frame = apart(panel.data)
             frame[name] = _evaluate(panel, text)
             panel = panel.with_data(frame, f"{name} is {text}.")
         panel = _kept(panel, study.data)

@@ -8,6 +8,7 @@ import pandas as pd
 from panelproof.data.calendar import are_dotted_months, read_dates
 from panelproof.data.coding import EXACT, refuse_rounded_ids
 from panelproof.data.countries import mostly_two_letter_codes
+from panelproof.data.pandas_versions import TEXT
 from panelproof.data.reading.numerals import NO_VALUE, Numerals, read_numbers
 from panelproof.data.reading.options import Options
 from panelproof.data.reading.table import Table, tidy_name
@@ -23,7 +24,7 @@ def is_text(values: pd.Series) -> bool:
 def as_text(values: pd.Series) -> pd.Series:
     if isinstance(values.dtype, pd.StringDtype):
         return values
-    return values.astype(object).map(tidy_name, na_action="ignore").astype("str")
+    return values.astype(object).map(tidy_name, na_action="ignore").astype(TEXT)
 
 
 def type_columns(
@@ -73,7 +74,7 @@ def type_columns(
 def refuse_look_alikes(text: pd.Series, remedy: str, times: pd.Series | None = None) -> None:
     """Stop "Male" and "male." from becoming two groups. Units seen at one time are taken to be two."""
     codes, found = pd.factorize(text)
-    wide_forms = found if found.str.isascii().all() else found.str.normalize("NFKC")
+    wide_forms = found if "".join(found.tolist()).isascii() else found.str.normalize("NFKC")
     folded = wide_forms.str.lower().str.rstrip(".").str.replace(r"\s+", " ", regex=True)
     if folded.is_unique:
         return
@@ -88,7 +89,7 @@ def _identifiers(cells: pd.Series) -> pd.Series:
     if not is_text(cells):
         return _whole_if_possible(cells)
     codes, found = pd.factorize(as_text(cells))
-    labels = _without_markers(pd.Series(found, dtype="str"), is_unit=True)
+    labels = _without_markers(pd.Series(found, dtype=TEXT), is_unit=True)
     if codes.min() >= 0 and labels.str.fullmatch(r"(0|-?[1-9]\d{0,18})(\.0)?").all():
         whole = pd.to_numeric(labels.str.removesuffix(".0"))
         labels = whole if whole.dtype == np.int64 else labels

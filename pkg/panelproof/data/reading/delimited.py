@@ -12,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
+from panelproof.data.pandas_versions import TEXT
 from panelproof.data.reading import table as tables
 from panelproof.data.reading.bulk import matching_lines, series_pattern
 from panelproof.data.reading.options import Options
@@ -161,7 +162,7 @@ def _parse(
     if last in ragged or any(column[-1].as_py() for column in cells.columns):
         number = numbers[min(last, len(numbers) - 1)]
         raise DataError(f"Row {number} opens a quotation mark that is never closed. Close or remove it.")
-    frame = cells.to_pandas().set_axis(places)
+    frame = cells.to_pandas(types_mapper=lambda _: TEXT).set_axis(places)
     del cells
     if not body.isascii() or any(pad in body for pad in b' "\0') or (sep != "\t" and b"\t" in body):
         for name in names:
@@ -195,7 +196,7 @@ def _place_ragged(
         else:
             raise _misfit(numbers[min(place, len(numbers) - 1)], row, named)
     if whole:
-        mended = pd.DataFrame(list(whole.values()), index=list(whole), columns=frame.columns, dtype="str")
+        mended = pd.DataFrame(list(whole.values()), index=list(whole), columns=frame.columns, dtype=TEXT)
         frame = pd.concat([frame, mended]).sort_index()
     return frame, footer
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from panelproof.data.frames import kind_of
 from panelproof.data.missing import blank_codes
+from panelproof.data.pandas_versions import TEXT
 from panelproof.data.reading.table import Table, tidy_name
 from panelproof.errors import DataError, listing
 
@@ -128,7 +129,7 @@ def _refuse_recoding(waves: Mapping[str, Mapping[Any, str]], seen: set[Any]) -> 
 
 def _categorical(codes: pd.Series, labels: Mapping[Any, str]) -> pd.Series:
     coded = pd.Categorical(codes)
-    names = pd.Series([labels.get(code) or tidy_name(code) for code in coded.categories], dtype="str")
+    names = pd.Series([labels.get(code) or tidy_name(code) for code in coded.categories], dtype=TEXT)
     for place in names.index[names.duplicated(keep=False)]:
         names[place] = f"{names[place]} ({tidy_name(coded.categories[place])})"
     return pd.Series(coded.rename_categories(names.tolist()), index=codes.index)

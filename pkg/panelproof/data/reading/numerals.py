@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from panelproof.data.pandas_versions import TEXT
 from panelproof.errors import DataError, listing
 
 # Missing in any column. "-" is not here, because statistical tables also use it for zero.
@@ -33,7 +34,7 @@ class Numerals:
         if cells.dtype == object:  # a sheet's column of numbers and text
             is_number = cells.map(lambda cell: type(cell) in (float, int))
             self._stored = cells.where(is_number).astype(float).to_numpy()
-            cells = cells.mask(is_number).map(str, na_action="ignore").astype("str")
+            cells = cells.mask(is_number).map(str, na_action="ignore").astype(TEXT)
         self._arrow = pa.array(cells, pa.large_string())
         if pc.any(absent := pc.is_in(self._arrow, _NO_NUMBER)).as_py():
             self._arrow = pc.if_else(absent, None, self._arrow)
@@ -47,15 +48,15 @@ class Numerals:
 
     @cached_property
     def text(self) -> pd.Series:
-        return pd.Series(pd.array(self._arrow, dtype="str"), index=self.cells.index)
+        return pd.Series(pd.array(self._arrow, dtype=TEXT), index=self.cells.index)
 
     @cached_property
     def _distinct(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """Each cell's place among the distinct ones, and their values under each mark; NaN if unreadable."""
         codes, found = pd.factorize(self.text)
-        text = pd.Series(found, dtype="str")
-        if not text.str.isascii().all():
-            text = text.map(_in_ascii).astype("str")
+        text = pd.Series(found, dtype=TEXT)
+        if not pc.all(pc.string_is_ascii(pa.array(text)), min_count=0).as_py():
+            text = text.map(_in_ascii).astype(TEXT)
         text = text.str.replace(r"^\((.+)\)$", r"-\1", regex=True).str.replace(
             r"^([^-]+)-$", r"-\1", regex=True
         )

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from panelproof.data.missing import as_list
+from panelproof.data.pandas_versions import TEXT
 from panelproof.data.reading.columns import as_text
 from panelproof.data.reading.layouts import recognise
 from panelproof.data.reading.options import Options
@@ -52,7 +53,7 @@ def _code(written: Any) -> Any:
 
 def _split(cells: pd.Series) -> list[pd.Series]:
     places, found = pd.factorize(as_text(cells))
-    distinct = pd.Series(found, dtype="str")
+    distinct = pd.Series(found, dtype=TEXT)
     parts = distinct.str.extract(_JOINED)
     return [
         pd.Series(part.array.take(places, allow_fill=True), index=cells.index)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from panelproof.data.missing import blank_codes, codes_for
+from panelproof.data.pandas_versions import TEXT
 from panelproof.data.reading.columns import as_text, is_text, refuse_look_alikes
 from panelproof.data.reading.layouts import PERIOD, Layout
 from panelproof.data.reading.numerals import Numerals, read_numbers
@@ -105,7 +106,7 @@ def spread(table: Table, layout: Layout, unit: str, time: str, options: Options)
     columns = {name: grid[slots[place]] for name, place in chosen.items()}
     if marks is not None:
         columns |= {
-            f"{name}_flag": pd.array(marks[slots[place]], dtype="str") for name, place in chosen.items()
+            f"{name}_flag": pd.array(marks[slots[place]], dtype=TEXT) for name, place in chosen.items()
         }
     declared = {name: codes_for(options.missing, name, names[place]) for name, place in chosen.items()}
     table.frame, notes = blank_codes(pd.DataFrame(keys | columns), declared)

@@ -9,6 +9,7 @@ from typing import IO, Any
 import pandas as pd
 from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
+from panelproof.data.pandas_versions import TEXT
 from panelproof.data.reading import table as tables
 from panelproof.data.reading.options import Options
 from panelproof.data.reading.sources import Source
@@ -50,7 +51,7 @@ def _column(cells: tuple[Any, ...]) -> pd.Series:
         return pd.Series(pd.to_datetime(tidy).as_unit("us"))
     if kinds <= {float, int}:
         return pd.Series(tidy, dtype=float)
-    return pd.Series(tidy, dtype="str" if kinds == {str} else object)
+    return pd.Series(tidy, dtype=TEXT if kinds == {str} else object)
 
 
 def _choose_sheet(book: CalamineWorkbook, name: str, options: Options) -> str:

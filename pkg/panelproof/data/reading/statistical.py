@@ -11,6 +11,7 @@ import pandas as pd
 
 from panelproof.data.frames import as_numbers, from_arrow, kind_of
 from panelproof.data.missing import blanked_note
+from panelproof.data.pandas_versions import TEXT
 from panelproof.data.reading.options import Options
 from panelproof.data.reading.sources import SPSS, Source
 from panelproof.data.reading.table import Table, name_columns, tidy_name, tidy_text
@@ -122,7 +123,7 @@ def _r_column(values: np.ndarray, about: Mapping[str, Any]) -> pd.Series:
     classes = list(about.get("class", ()))
     if "factor" in classes:
         codes = np.ma.filled(values, 0) - 1
-        levels = pd.Series(about["levels"], dtype="str")
+        levels = pd.Series(about["levels"], dtype=TEXT)
         kind = pd.CategoricalDtype(levels.dropna(), ordered="ordered" in classes)
         return pd.Series(levels.reindex(codes).to_numpy(), dtype=kind)
     if "integer64" in classes:
@@ -130,7 +131,7 @@ def _r_column(values: np.ndarray, about: Mapping[str, Any]) -> pd.Series:
         absent = whole == np.iinfo(np.int64).min
         return pd.Series(pd.arrays.IntegerArray(whole, absent) if absent.any() else whole)
     if values.dtype.kind in "UO":
-        return pd.Series(values, dtype="str")
+        return pd.Series(values, dtype=TEXT)
     if np.ma.is_masked(values):
         values = np.ma.filled(values.astype(float), np.nan)
     # R's NA is a signalling NaN, on which NumPy's arithmetic warns.

@@ -12,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from panelproof.data.pandas_versions import TEXT
 from panelproof.data.reading.layouts import recognise
 from panelproof.data.reading.options import Options
 from panelproof.errors import DataError, counted, did_you_mean, listing
@@ -144,12 +145,12 @@ def tidy_text(values: pd.Series) -> pd.Series:
     size = pc.sum(pc.binary_length(text))
     text = pc.ascii_trim(text, _ASCII_PADDING) if is_ascii else pc.utf8_trim(text, PADDING)
     lengths = pc.binary_length(text)
-    if is_ascii and values.dtype == "str" and pc.sum(lengths) == size and pc.min(lengths).as_py() != 0:
+    if is_ascii and values.dtype == TEXT and pc.sum(lengths) == size and pc.min(lengths).as_py() != 0:
         return values
     if pc.any(empty := pc.equal(lengths, 0)).as_py():
         text = pc.if_else(empty, None, text)
-    tidy = pd.Series(pd.array(text, dtype="str"), index=values.index, name=values.name)
+    tidy = pd.Series(pd.array(text, dtype=TEXT), index=values.index, name=values.name)
     if is_ascii:
         return tidy
     forms = {cell: tidy_name(cell) for cell in tidy.dropna().unique()}
-    return tidy if all(cell == form for cell, form in forms.items()) else tidy.map(forms).astype("str")
+    return tidy if all(cell == form for cell, form in forms.items()) else tidy.map(forms).astype(TEXT)

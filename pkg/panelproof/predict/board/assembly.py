@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from panelproof.data.pandas_versions import apart
 from panelproof.data.panel import Panel
 from panelproof.errors import DataError
 from panelproof.predict.board import scoring
@@ -61,7 +62,7 @@ def assemble(
         profiles=pd.DataFrame(),
         groups=pd.DataFrame(),
         about=about,
-        live=Live(runner, dict(zip(keys, jobs, strict=True)), kept, panel.data.copy(deep=False), panel.keys),
+        live=Live(runner, dict(zip(keys, jobs, strict=True)), kept, apart(panel.data), panel.keys),
     )
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from panelproof.data.pandas_versions import TEXT
 from panelproof.errors import DataError, PanelproofError
 from panelproof.predict.board.results import Results
 from panelproof.records import plain
@@ -44,8 +45,8 @@ def _storable(table: pd.DataFrame) -> pd.DataFrame:
     def is_mixed(values: Any) -> bool:
         return values.dtype == object and pd.api.types.infer_dtype(values) in ("mixed", "mixed-integer")
 
-    table = table.astype({name: "str" for name, values in table.items() if is_mixed(values)})
-    return table.set_axis(table.index.astype("str")) if is_mixed(table.index) else table
+    table = table.astype({name: TEXT for name, values in table.items() if is_mixed(values)})
+    return table.set_axis(table.index.astype(TEXT)) if is_mixed(table.index) else table
 
 
 def _manifest(place: Path) -> dict[str, Any]:

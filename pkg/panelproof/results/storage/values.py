@@ -12,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 from pandas.api.extensions import ExtensionArray, ExtensionDtype
 
+from panelproof.data.pandas_versions import text_dtype
 from panelproof.results.families import FAMILIES, Family, Link
 
 
@@ -136,7 +137,9 @@ FORMS = {
     ),
     "coded": Form(ExtensionArray, _coded, _decoded),
     "zoned dtype": Form(pd.DatetimeTZDtype, lambda dtype: [dtype.unit, dtype.tz], pd.DatetimeTZDtype),
-    "text dtype": Form(pd.StringDtype, lambda dtype: [dtype.storage, dtype.na_value], pd.StringDtype),
+    "text dtype": Form(
+        pd.StringDtype, lambda dtype: [dtype.storage.removesuffix("_numpy"), dtype.na_value], text_dtype
+    ),
     "arrow dtype": Form(
         pd.ArrowDtype,
         lambda dtype: [pa.schema([("", dtype.pyarrow_dtype)]).serialize().to_pybytes()],
