@@ -12,12 +12,10 @@ test: $(VENV)/.test
 	$(BIN)/panelproof setup --all
 	$(BIN)/pytest -n auto --dist loadfile $(ARGS)
 
-# Under a minute on two cores. Sampling a posterior would take most of that.
-QUICK := tests/contract tests/estimators/linear/test_cases.py tests/estimators/common/test_cases.py tests/formula/test_grammar.py \
-	tests/data/test_panel.py tests/predict/test_splits.py tests/cli/test_commands.py tests/project/test_saving.py
+# It leaves out bayes, since sampling a posterior would take most of the time.
 quick: $(VENV)/.test
 	$(BIN)/panelproof setup --all
-	$(BIN)/pytest -n 2 --dist loadscope -k "not bayes" $(QUICK)
+	$(BIN)/pytest @tests/quick.txt
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .

@@ -2,7 +2,7 @@
 # regressors, and for each row of that fit a row of the sample that has its unit and cluster.
 
 fit_classic <- function(model, estimator, vcov, contrasts, many_clusters) {
-  need_plm(model$minimum_versions)
+  need_plm()
   estimate <- switch(estimator, first_difference = plm_differences, between = plm_between, random_effects = plm_random)
   found <- estimate(settle_sample(model))
   sample <- found$sample
@@ -36,8 +36,8 @@ fit_classic <- function(model, estimator, vcov, contrasts, many_clusters) {
 }
 
 # Only when it is attached does plm turn on its fast group means, and can pgmm find plm() by name.
-need_plm <- function(minimum_versions = list()) {
-  need_package("plm", minimum_versions)
+need_plm <- function() {
+  need_package("plm")
   library(plm)
 }
 

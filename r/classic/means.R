@@ -80,7 +80,7 @@ swamy_arora <- function(columns, means, units) {
 }
 
 breusch_pagan <- function(model) {
-  need_plm(model$minimum_versions)
+  need_plm()
   data <- rows_by_unit(settle_sample(model))
   pooled <- plm_pooled(data$design, data$outcome, data$units)$fit$plm
   unname(plm::plmtest(pooled, effect = "individual", type = "bp")$statistic)

@@ -27,7 +27,10 @@ refuse <- function(kind, ...) {
   stop(errorCondition(paste0(...), kind = kind, class = "refusal"))
 }
 
-need_package <- function(package, minimum_versions = list()) {
+# The worker fills this in from DESCRIPTION.
+minimum_versions <- list()
+
+need_package <- function(package) {
   minimum <- minimum_versions[[package]]
   found <- requireNamespace(package, quietly = TRUE)
   if (!found || (!is.null(minimum) && package_version(getNamespaceVersion(package)) < minimum)) {

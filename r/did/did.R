@@ -1,6 +1,6 @@
 # Staggered treatment in the R engine.
 
-fit_did <- function(columns, covariates, request, minimum_versions) {
+fit_did <- function(columns, covariates, request) {
   rows <- as.data.frame(columns)
   rows$covariates <- vapply(covariates, identity, numeric(nrow(rows)))
   panel <- did_panel(rows, request$anticipation)
@@ -9,7 +9,7 @@ fit_did <- function(columns, covariates, request, minimum_versions) {
     imputation = c("fixest", "didimputation"),
     "fixest"
   )
-  for (package in packages) need_package(package, minimum_versions)
+  for (package in packages) need_package(package)
   found <- did_effects(panel, request)
   if ("did" %in% packages) found$own_summary <- summary_by_did(panel, found)
   if ("didimputation" %in% packages) found$own_summary <- summary_by_didimputation(panel, found, request)

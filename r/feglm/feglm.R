@@ -4,7 +4,7 @@
 ask_feglm <- function(model, glm, estimator, limits, question, arguments) {
   owner <- if (is.null(model$same_fit_as)) model else model$same_fit_as
   if (is.null(owner$state)) {
-    need_package("fixest", model$minimum_versions)
+    need_package("fixest")
     owner$state <- feglm_state(glm_sample(owner, glm$family, whole = glm$family == "negative_binomial"), glm)
   }
   answer <- ask_linear(model, estimator, limits, question, arguments)

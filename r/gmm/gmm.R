@@ -1,7 +1,7 @@
 # Difference and system GMM through plm.
 
 fit_gmm <- function(model, request) {
-  need_plm(model$minimum_versions)
+  need_plm()
   sample <- gmm_sample(model, request)
   columns <- gmm_columns(sample, request)
   problem <- pgmm_problem(sample, request, columns)

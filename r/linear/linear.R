@@ -8,7 +8,7 @@ ask_linear <- function(model, estimator, limits, question, arguments) {
   check_choice("estimator", estimator, c("feols", "lsdv", "fepois"))
   owner <- if (is.null(model$same_fit_as)) model else model$same_fit_as
   if (is.null(owner$state)) {
-    need_package(if (estimator == "lsdv") "sandwich" else "fixest", model$minimum_versions)
+    need_package(if (estimator == "lsdv") "sandwich" else "fixest")
     fit <- if (estimator == "fepois") poisson_state else linear_state
     owner$state <- fit(settle_sample(owner), estimator)
   }

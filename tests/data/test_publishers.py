@@ -341,11 +341,15 @@ def test_real_world_bank_files(real_data, pattern):
     if path.suffix == ".xlsx":
         wide = pd.read_excel(path, engine="openpyxl", na_values="..")
     else:
-        wide = pd.read_csv(path, skiprows=4 * ("API" in pattern), na_values="..")
+        wide = pd.read_csv(
+            path, skiprows=4 * ("API" in pattern), na_values="..", float_precision="round_trip"
+        )
     listed = pd.read_csv(real_data / "wdi_country_metadata.csv")
     wide = wide[wide["Country Code"].isin(listed["Country Code"][~listed["is_aggregate"]])]
     years = wide.set_index(list(wide.columns[[1, 3]])).filter(regex=r"^\d{4}")
-    expected = years.rename(columns=lambda name: int(name[:4])).stack().unstack(1).sort_index()
+    expected = (
+        years.rename(columns=lambda name: int(name[:4])).stack(future_stack=True).unstack(1).sort_index()
+    )
     panel = pp.read_panel(path)
     found = panel.data.set_index(["country", "year"]).drop(columns="country_name")
     pd.testing.assert_frame_equal(found, expected, check_names=False, rtol=1e-15, atol=0)

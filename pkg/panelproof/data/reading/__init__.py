@@ -7,6 +7,7 @@ from typing import Any
 
 from panelproof.data.keys import RepeatedKeysError
 from panelproof.data.missing import MissingCodes
+from panelproof.data.pandas_versions import with_usual_text
 from panelproof.data.panel import Panel
 from panelproof.data.reading import sources
 from panelproof.data.reading.assembly import assemble_own, assemble_published
@@ -175,7 +176,7 @@ def _assemble(table: Table, metadata: bytes | None, options: Options, step: Step
         unit, time = assemble_published(table, layout, metadata, options)
     else:
         unit, time = assemble_own(table, options if options.wide else settle_entities(table, options))
-    frame = table.frame.reset_index(drop=True)
+    frame = with_usual_text(table.frame.reset_index(drop=True))
     try:
         return Panel(
             frame,

@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import itertools
+import json
 import os
 import selectors
 import shutil
@@ -21,7 +22,8 @@ import numpy as np
 
 from panelproof import errors
 from panelproof.engines.r import worker
-from panelproof.engines.r.location import WITHOUT_R, Launch, scratch_root
+from panelproof.engines.r.location import Launch, scratch_root
+from panelproof.engines.r.platforms import WITHOUT_R
 from panelproof.engines.r.provision import add_suggested, ensure_r
 from panelproof.engines.r.requirements import R_CODE, minimum_versions
 from panelproof.engines.threads import one_blas_thread
@@ -51,7 +53,7 @@ class _Worker:
         # Closing it is the worker's business: a forked child only drops its copy.
         self.log = tempfile.TemporaryFile()  # noqa: SIM115
         self.process: Any = subprocess.Popen(
-            [launch.python, isolation, worker.__file__, R_CODE, self.scratch],
+            [launch.python, isolation, worker.__file__, R_CODE, self.scratch, json.dumps(minimum_versions())],
             env=launch.environment | {"TMPDIR": str(self.scratch)},
             cwd=self.scratch,
             stdin=subprocess.PIPE,

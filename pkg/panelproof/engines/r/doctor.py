@@ -22,6 +22,7 @@ def examine_r() -> Examination:
     try:
         own = own_r()
         if own is None and not private.is_ready():
+            private.launch()  # which refuses a platform that has no R
             return Examination(
                 home, {}, ["R is not installed yet. Run `panelproof setup`, or let the first fit do it."]
             )

@@ -7,7 +7,6 @@ and because rattler can crash an interpreter that shuts down after using it.
 import asyncio
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -22,13 +21,10 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from panelproof.engines.r.location import PrivateR
-from panelproof.engines.r.requirements import conda_specs, requirements
+from panelproof.engines.r.platforms import without_compilers
+from panelproof.engines.r.requirements import conda_spec, requirements
 from panelproof.saving import write_text
 
-# r-base depends on these only to build source packages, and they are half of the download.
-_COMPILERS = re.compile(
-    r"(gcc|gxx|gfortran|binutils|ld|sysroot|kernel-headers)(_impl)?_linux|lib(gcc|stdcxx)-devel_|libsanitizer$"
-)
 _SECONDS_TO_ANSWER = 8
 
 
@@ -70,15 +66,17 @@ async def _install(private: PrivateR, additions: Collection[str]) -> None:
     def is_wanted(addition: str) -> bool:
         return addition in additions or private.addition_marker(addition).exists()
 
-    compilers = is_wanted("compilers")
+    suggested = [conda_spec(each.name) for each in requirements("Suggests") if is_wanted(each.name)]
     records = await rattler.solve(
         [name],
-        [*conda_specs(), *(each.conda_spec for each in requirements("Suggests") if is_wanted(each.name))],
+        specs := [*private.plan.conda, *suggested],
         gateway=rattler.Gateway(cache_dir=private.cache / "index"),
         virtual_packages=rattler.VirtualPackage.detect(),
         pinned_packages=installed,
     )
-    records = [record for record in records if compilers or not _COMPILERS.match(record.name.normalized)]
+    if not is_wanted("compilers"):
+        needed = without_compilers(specs, {record.name.normalized: record.depends for record in records})
+        records = [record for record in records if record.name.normalized in needed]
     known = {record.name.normalized for record in installed}
     new = [record for record in records if record.name.normalized not in known]
     _tell(new=len(new), total=len(records), megabytes=round(sum(record.size or 0 for record in new) / 1e6))
@@ -87,20 +85,24 @@ async def _install(private: PrivateR, additions: Collection[str]) -> None:
     )
 
 
-def _try_out(private: PrivateR, packages: Sequence[str]) -> None:
+def _run_its_python(private: PrivateR, arguments: Sequence[str], failure: str) -> None:
     launch = private.launch()
-    code = (
-        "import sys, rpy2.rinterface as r; r.initr(); [r.baseenv['loadNamespace'](p) for p in sys.argv[1:]]"
-    )
-    trial = subprocess.run(
-        [launch.python, "-I", "-c", code, *packages],
+    done = subprocess.run(
+        [launch.python, "-I", *arguments],
         env=launch.environment | {"TMPDIR": str(private.prefix())},
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
     )
-    if trial.returncode:
-        raise RuntimeError(f"the new R does not start: {trial.stderr[-1500:]}")
+    if done.returncode:
+        raise RuntimeError(f"{failure}: {done.stderr[-1500:]}")
+
+
+def _try_out(private: PrivateR, packages: Sequence[str]) -> None:
+    code = (
+        "import sys, rpy2.rinterface as r; r.initr(); [r.baseenv['loadNamespace'](p) for p in sys.argv[1:]]"
+    )
+    _run_its_python(private, ["-c", code, *packages], "the new R does not start")
 
 
 def _provide(private: PrivateR, additions: Sequence[str]) -> None:
@@ -115,6 +117,9 @@ def _provide(private: PrivateR, additions: Sequence[str]) -> None:
         # Whatever an interrupted run left may be half written. Its downloads are kept.
         shutil.rmtree(private.folder / "env", ignore_errors=True)
         asyncio.run(_install(private, ()))
+        if wheels := private.plan.pypi:
+            pip = ["-m", "pip", "install", "--no-deps", "--only-binary=:all:", *wheels]
+            _run_its_python(private, pip, "rpy2 could not be had from PyPI")
         _try_out(private, [requirement.name for requirement in requirements("Imports")])
         write_text(private.ready_marker, str(private.prefix()))
     if absent := [name for name in additions if not private.addition_marker(name).exists()]:
@@ -124,13 +129,16 @@ def _provide(private: PrivateR, additions: Sequence[str]) -> None:
             write_text(private.addition_marker(name), "")
 
 
-def _exit_with_parent() -> None:
-    os.read(0, 1)
+def _exit_with_parent(pipe: int) -> None:
+    os.read(pipe, 1)
     os._exit(1)
 
 
 if __name__ == "__main__":
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    # On Windows, loading a library hangs while a thread waits on the standard input itself.
+    from_parent = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    threading.Thread(target=_exit_with_parent, args=(from_parent,), daemon=True).start()
     try:
         _provide(PrivateR(Path(sys.argv[1]), Path(sys.argv[2])), sys.argv[3:])
     except Exception as failure:

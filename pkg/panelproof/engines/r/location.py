@@ -13,10 +13,10 @@ from pathlib import Path
 import platformdirs
 
 from panelproof import extras
-from panelproof.engines.r.requirements import conda_specs
+from panelproof.engines.r.platforms import Plan, install_plan, this_platform
+from panelproof.engines.r.requirements import tested_versions
 from panelproof.errors import RUnavailableError
 
-WITHOUT_R = 'To work without R, pass engine="python" (on the command line, --engine python).'
 # With many rows, R otherwise spends much of its time on page faults and garbage collection.
 _ALLOCATOR = {"hugetlb": 1, "mmap_threshold": 32 << 20, "trim_threshold": 256 << 20}
 MEMORY_SETTINGS = {
@@ -24,7 +24,11 @@ MEMORY_SETTINGS = {
     "R_GC_MEM_GROW": "3",
     "R_VSIZE": "256M",
 }
-_WINDOWS = sys.platform == "win32"
+_LOCALES = {"osx": "en_US.UTF-8", "win": "C"}
+
+
+def _system() -> str:
+    return this_platform().partition("-")[0]
 
 
 def _digest(text: str) -> str:
@@ -33,7 +37,9 @@ def _digest(text: str) -> str:
 
 def _r_can_use(path: Path) -> bool:
     """R's launch scripts do not quote their paths, and conda's binaries have room for only so long a one."""
-    return _WINDOWS or (re.fullmatch(r"[\w./@+-]+", str(path)) is not None and len(os.fsencode(path)) < 180)
+    return _system() == "win" or (
+        re.fullmatch(r"[\w./@+-]+", str(path)) is not None and len(os.fsencode(path)) < 180
+    )
 
 
 def scratch_root() -> Path:
@@ -61,7 +67,11 @@ class PrivateR:
 
     @property
     def folder(self) -> Path:
-        return self.home / f"r-{_digest(' '.join(conda_specs()))}"
+        return self.home / f"r-{_digest(str(tested_versions()))}"
+
+    @property
+    def plan(self) -> Plan:
+        return install_plan(this_platform())
 
     @property
     def ready_marker(self) -> Path:
@@ -95,26 +105,23 @@ class PrivateR:
         return link / "env"
 
     def launch(self) -> "Launch":
-        prefix = self.prefix()
-        if _WINDOWS:
-            python, folders = (
-                prefix / "python.exe",
-                [prefix, prefix / "Library/bin", prefix / "lib/R/bin/x64"],
-            )
-        else:
-            python, folders = prefix / "bin/python", [prefix / "bin", Path("/usr/bin"), Path("/bin")]
+        prefix, plan = self.prefix(), self.plan
         # Nothing of the user's own R, Python or libraries may reach this one.
         foreign = ("R_", "RPY2_", "PYTHON", "LD_", "DYLD_", "CONDA")
         environment = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
         environment |= {
             "R_HOME": str(prefix / "lib" / "R"),
-            "PATH": os.pathsep.join(map(str, folders)),
+            "PATH": os.pathsep.join(str(prefix / folder) for folder in plan.path),
             "R_ENVIRON_USER": os.devnull,
             "R_MAKEVARS_USER": os.devnull,
             "R_LIBS_USER": "NULL",
             "R_LIBS_SITE": "NULL",
         }
-        return Launch(str(python), environment | _common_environment(), private=True)
+        return Launch(
+            str(prefix / plan.python),
+            {**environment, **_common_environment(), **plan.environment},
+            private=True,
+        )
 
 
 @dataclass(frozen=True)
@@ -129,14 +136,14 @@ class Launch:
 
     @property
     def rscript(self) -> Path:
-        return self.r_home / "bin" / ("Rscript.exe" if _WINDOWS else "Rscript")
+        return self.r_home / "bin" / ("Rscript.exe" if _system() == "win" else "Rscript")
 
 
 def _common_environment() -> dict[str, str]:
     return {
         # A profile can change contrasts and other options that decide the numbers.
         "R_PROFILE_USER": os.devnull,
-        "LC_ALL": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8",
+        "LC_ALL": _LOCALES.get(_system(), "C.UTF-8"),
         "LANGUAGE": "en",
         "TZ": "UTC",
         "R_DEFAULT_PACKAGES": "stats,utils,methods",

@@ -12,7 +12,6 @@ import joblib
 import numpy as np
 
 from panelproof.engines.r import client
-from panelproof.engines.r.requirements import minimum_versions
 from panelproof.formula.model import (
     MAX_CELLS,
     MAX_COLUMNS,
@@ -25,7 +24,6 @@ from panelproof.formula.model import (
 
 _GENERATED_NAME = re.compile(r"v(\d{4,})_(?:l(\d+)_)?")
 _THREADS = joblib.cpu_count()
-_MINIMUM_VERSIONS = minimum_versions()
 
 
 def call_on(model: BoundModel, function: str, **arguments: Any) -> Any:
@@ -155,5 +153,4 @@ def _content(model: BoundModel | None) -> dict[str, Any]:
         "same_fit_as": model.same_fit_as and _held(model.same_fit_as),
         "threads": _THREADS if model.n_rows > 50_000 else 1,
         "limits": {"columns": MAX_COLUMNS, "cells": float(MAX_CELLS)},
-        "minimum_versions": _MINIMUM_VERSIONS,
     }

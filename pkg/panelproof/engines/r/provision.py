@@ -11,8 +11,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from panelproof.engines.r.location import WITHOUT_R, Launch, PrivateR, own_r, scratch_root
-from panelproof.engines.r.requirements import R_CODE, R_SERIES, requirements
+from panelproof.engines.r.location import Launch, PrivateR, own_r, scratch_root
+from panelproof.engines.r.platforms import WITHOUT_R
+from panelproof.engines.r.requirements import R_CODE, requirements, tested_versions
 from panelproof.errors import OptionError, RUnavailableError
 from panelproof.progress import progress_bar
 
@@ -24,14 +25,16 @@ def ensure_r() -> Launch:
     if launch := own_r():
         return launch
     private = PrivateR.locate()
+    launch = private.launch()  # which refuses a platform that has no R
     if not private.is_ready():
         packages = ", ".join(requirement.name for requirement in requirements("Imports"))
         _say(
-            f"Installing R {R_SERIES} with rpy2, {packages} from conda-forge into {private.folder}. This is done once."
+            f"Installing R {tested_versions()['R']} with rpy2, {packages} from conda-forge into {private.folder}. "
+            "This is done once."
         )
         _run_installer(private, private.is_ready)
         _say("R is ready.")
-    return private.launch()
+    return launch
 
 
 def add_suggested(names: Sequence[str]) -> bool:
@@ -54,7 +57,10 @@ def add_r_package(name: str, repositories: Sequence[str]) -> None:
         raise OptionError(f"{name!r} is not the name of an R package: those have letters, digits and dots.")
     if own_r():
         raise OptionError(f'PANELPROOF_R_HOME selects your own R. There, run install.packages("{name}").')
-    urls = [url if "://" in url else f"file://{Path(url).absolute().as_posix()}" for url in repositories]
+    urls = [
+        url if "://" in url else f"file:///{Path(url).absolute().as_posix().lstrip('/')}"
+        for url in repositories
+    ]
     launch, private = ensure_r(), PrivateR.locate()
 
     def run(step: str) -> int:

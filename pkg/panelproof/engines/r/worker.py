@@ -6,6 +6,7 @@ the two exchange only builtin types and raw bytes. A message is its length, then
 """
 
 import io
+import json
 import os
 import pickle
 import queue
@@ -53,7 +54,7 @@ def source_files(code: Path) -> list[Path]:
 
 
 class _Session:
-    def __init__(self, requests: io.RawIOBase, code: Path) -> None:
+    def __init__(self, requests: io.RawIOBase, code: Path, minimum_versions: dict[str, str]) -> None:
         from rpy2 import rinterface
         from rpy2.rinterface_lib import embedded
 
@@ -67,6 +68,7 @@ class _Session:
         self.functions = base["new.env"](parent=base["parent.env"](rinterface.globalenv))
         for path in source_files(code):
             base["sys.source"](str(path), envir=self.functions)
+        self.functions["minimum_versions"] = self.to_r(minimum_versions)
 
     def to_r(self, value: Any) -> Any:
         r = self.r
@@ -151,7 +153,7 @@ def _serve() -> None:
     inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
     consumed = threading.Semaphore(0)
     threading.Thread(target=_listen, args=(requests, inbox, consumed), daemon=True).start()
-    session = _Session(requests, Path(sys.argv[1]))
+    session = _Session(requests, Path(sys.argv[1]), json.loads(sys.argv[3]))
     try:
         while True:
             number, function, arguments, released = inbox.get()

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from panelproof.engines.r import client
-from panelproof.engines.r.location import WITHOUT_R
+from panelproof.engines.r.platforms import WITHOUT_R
 from panelproof.errors import (
     DisagreementWarning,
     OptionError,

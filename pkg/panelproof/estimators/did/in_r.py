@@ -4,7 +4,6 @@ import numpy as np
 
 from panelproof.engines.r import client
 from panelproof.engines.r.models import read_versions
-from panelproof.engines.r.requirements import minimum_versions
 from panelproof.estimators.did.records import Decomposition, DidEstimate, DidRequest, Rollout
 
 
@@ -29,7 +28,6 @@ def fit_did(rollout: Rollout, request: DidRequest) -> DidEstimate:
             "columns": long_columns(rollout),
             "covariates": [values[rollout.seen] for values in rollout.covariates],
             "request": request._asdict(),
-            "minimum_versions": minimum_versions(),
         },
     )
     numbers = ("coef", "vcov", "df", "analytic_errors", "treated_clusters", "control_clusters", "cells")

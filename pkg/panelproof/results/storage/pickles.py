@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 
 import pandas as pd
 
+from panelproof.data.pandas_versions import BEFORE_3
 from panelproof.errors import DataError
 from panelproof.results.storage import records
 from panelproof.results.storage.archive import explaining_damage
@@ -123,6 +124,8 @@ class _Unpickler(pickle.Unpickler):
 
 
 def read(path: Path) -> Any:
+    if BEFORE_3:
+        raise DataError(f"{path} is a pickle, and those of 0.1.0 need pandas 3. Upgrade pandas to open it.")
     with explaining_damage(path), path.open("rb") as file:
         unpickler = _Unpickler(file)
         unpickler.path, unpickler.unfinished = path, []
