@@ -76,6 +76,14 @@ def test_a_known_feature_moves_the_forecast():
     assert (told < 0.4 * untold).all()
 
 
+def test_a_large_count_is_regressed_on_the_logs_of_its_positive_features():
+    panel, options = pp.datasets.load("produc"), {"own_past": False, "trend": False, "n_jobs": 1}
+    board = pp.compare(panel, "gsp", ["emp", "pc"], "glm", split=pp.TimeSplit(1985), known="all", **options)
+    past, coming = panel.data.query("year <= 1985"), panel.data.query("year > 1985")
+    expected = smf.poisson("gsp ~ np.log(emp) + np.log(pc)", past).fit(disp=False).predict(coming)
+    np.testing.assert_allclose(np.sort(board.predictions["predicted"]), np.sort(expected), rtol=1e-4)
+
+
 def test_no_count_model_explodes_on_lags_of_schooling_or_on_long_hospital_stays():
     features = ["hospvis", "age", "educ", "hhninc"]
     options = {"split": pp.UnitSplit(3), "history": 3, "budget": "small", "n_jobs": 1, "resamples": 100}

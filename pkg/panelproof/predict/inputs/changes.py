@@ -12,7 +12,6 @@ from panelproof.predict.inputs.targets import NUMBER
 from panelproof.predict.inputs.task import Examples, Task
 
 MOST_HORIZONS = 24
-SMALL_COUNT = 10
 ENOUGH_EXAMPLES, MOST_TURNS = 2000, 3
 GOLDEN_RATIO = (5**0.5 - 1) / 2
 
@@ -162,7 +161,7 @@ def holder(x: np.ndarray, features: Sequence[Feature]) -> Callable[[np.ndarray],
 def is_small_count(task: Task) -> bool:
     """Whether the target is 0/1, or a count so small that its log would be mostly noise."""
     y = task.table.y[~np.isnan(task.table.y)]
-    return bool((task.count and np.median(y) < SMALL_COUNT) or np.isin(y, (0, 1)).all())
+    return bool((task.count and not task.large_count) or np.isin(y, (0, 1)).all())
 
 
 def feature_scale(feature: Feature, values: np.ndarray) -> Scale:

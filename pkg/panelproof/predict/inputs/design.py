@@ -36,7 +36,8 @@ class Design:
         task: The training fold.
         with_unit: Add a dummy for each unit.
         logs: "target" takes logs of earlier targets, for a log link. "all" also takes logs of the
-            features that are positive.
+            features that are positive, as "target" does for a large count. In levels, a unit of twice the usual
+            size would be predicted exponentially more.
         trend: Add the date as a number. By default, as the user asked.
     """
 
@@ -46,6 +47,7 @@ class Design:
         self._history, self._static, self._target = task.history, task.static, task.table.target
         self._trend = task.setup.trend if trend is None else trend
         self._logs, self._count, self._rows = logs, task.count and logs != "all", task.rows
+        self._logs_features = logs == "all" or (bool(logs) and task.large_count)
         self._units: tuple[str, ...] | None = None
         if with_unit:
             need_seen_units(task, "+unit learns an effect for each unit")
@@ -67,7 +69,10 @@ class Design:
 
     def _may_log(self, each: Input) -> bool:
         is_plain_number = each.feature.levels is None and not each.feature.logged
-        return self._logs == "all" and is_plain_number and each.source not in (TREND, TIMING)
+        is_logged = self._count and each.source == self._target
+        return (
+            self._logs_features and is_plain_number and not is_logged and each.source not in (TREND, TIMING)
+        )
 
     def _read(self, rows: Rows) -> Iterator[tuple[Input, np.ndarray]]:
         for j, feature in enumerate(rows.features):
@@ -140,7 +145,7 @@ def _changes_often(task: Task) -> np.ndarray:
 
 def design_of(task: Task, with_unit: bool = False, logs: str = "") -> Design:
     """The fold's design, built once for all the models and candidates that use it."""
-    key = ("design", with_unit, logs if task.history or logs == "all" else "")
+    key = ("design", with_unit, logs if task.history or task.large_count or logs == "all" else "")
     if key not in task.cache:
         task.cache[key] = Design(task, with_unit, logs)
     return task.cache[key]

@@ -18,6 +18,7 @@ Budget = Literal["small", "default", "large"]
 
 _INNER_FOLDS = {"small": 2, "default": 3, "large": 5}
 _BACKTEST_SPAN = 12
+SMALL_COUNT = 10  # a median
 
 
 @dataclass(frozen=True)
@@ -129,6 +130,11 @@ class Task:
     @property
     def count(self) -> bool:
         return self.target_kind is COUNT
+
+    @cached_property
+    def large_count(self) -> bool:
+        """Whether the target is an amount, such as output or deaths, that grows in proportion to a unit's size."""
+        return self.count and bool(np.nanmedian(self.table.y) >= SMALL_COUNT)
 
     @property
     def yes_no(self) -> bool:

@@ -14,9 +14,11 @@ import numpy as np
 import pandas as pd
 
 from panelproof.errors import PanelproofError, UnsupportedError, check_choice
+from panelproof.predict.inputs.changes import feature_scale
 from panelproof.predict.inputs.design import TREND
 from panelproof.predict.inputs.encoding import Encoder
 from panelproof.predict.inputs.rows import Rows
+from panelproof.predict.inputs.series import Scale
 from panelproof.predict.inputs.table import Feature
 from panelproof.predict.inputs.task import Task
 from panelproof.predict.models.base import Fitted, Model, Settings
@@ -37,6 +39,10 @@ class LongForm:
         self._family = task.target_kind.family
         self._waves, self._trend = task.history, float(task.setup.trend)
         self._lagged = np.array([not feature.known for feature in task.features], dtype=bool)
+        self._scales = [
+            feature_scale(feature, task.table.x[:, j]) if task.large_count else Scale()
+            for j, feature in enumerate(task.features)
+        ]
         raw, ids, y = self._own(task.rows), task.rows.unit, task.y
         # In a forecast the earlier waves are training rows already.
         if task.history and not task.forecasts:
@@ -56,7 +62,12 @@ class LongForm:
         self.training = self._frame(raw, ids).assign(y=y)
 
     def _own(self, rows: Rows) -> np.ndarray:
-        return np.column_stack([rows.x, rows.period * self._trend])
+        return self._stack(rows.x, rows.period)
+
+    def _stack(self, x: np.ndarray, dates: np.ndarray) -> np.ndarray:
+        """As in `Design`, a large count takes its positive features in logs."""
+        scaled = [scale.to(values) for scale, values in zip(self._scales, x.T, strict=True)]
+        return np.column_stack([*scaled, dates * self._trend])
 
     def _earlier(self, rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The inputs, owning row and target of each earlier wave. The first has only its own features."""
@@ -64,8 +75,8 @@ class LongForm:
         before = np.concatenate([past.features[:, :1], past.features[:, :-1]], axis=1)
         x = np.where(self._lagged & ~np.isnan(before), before, past.features)
         owner, wave = np.nonzero(~np.isnan(past.target))
-        dates = (rows.period[owner] - past.ago[owner, wave]) * self._trend
-        return np.column_stack([x[owner, wave], dates]), owner, past.target[owner, wave]
+        dates = rows.period[owner] - past.ago[owner, wave]
+        return self._stack(x[owner, wave], dates), owner, past.target[owner, wave]
 
     def _frame(self, raw: np.ndarray, ids: np.ndarray) -> pd.DataFrame:
         encoded = self._encoder.transform(raw)[:, self._kept]
