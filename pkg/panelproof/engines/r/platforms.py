@@ -51,7 +51,7 @@ def install_plan(name: str) -> Plan:
     raise RUnavailableError(
         f"panelproof cannot install R on {name}, for which conda-forge does not build fixest. Install R yourself "
         f"and set PANELPROOF_R_HOME, as the manual's page on installing says. {WITHOUT_R} Every estimator "
-        "works that way, unverified, and reading data, comparisons and forecasts need no R."
+        "works that way, unverified. Reading data, forecasts and learners need no R."
     )
 
 
