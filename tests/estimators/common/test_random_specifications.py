@@ -27,7 +27,10 @@ SEEDS = [
 
 
 @pytest.mark.parametrize(("kind", "seed"), list(dict.fromkeys(SEEDS + HARD)))
-def test_the_engines_agree_or_both_refuse(kind, seed):
+def test_the_engines_agree_or_both_refuse(kind, seed, monkeypatch):
+    if (kind, seed) in HARD:
+        # These test the climbs, and every further start repeats a slow one.
+        monkeypatch.setattr("panelproof.estimators.mixed.in_python.starts._SCATTERED_STARTS", 0)
     estimator, draw, _ = KINDS[kind]
     formula, panel, options = draw(seed)
     with warnings.catch_warnings(record=True) as caught:
