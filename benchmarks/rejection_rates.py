@@ -1,20 +1,14 @@
-"""Size and power of the default tests at the 5% level. Usage: rejection_rates.py [SIMULATIONS [WORD]]
+"""Size and power of the default tests at the 5% level. Usage: rejection_rates.py [ESTIMATORS [DESIGNS]]
 
-Prints the table of docs/standard-errors.md, or only its rows that hold WORD. To add a row, add a `Design`.
-
-In the linear and Poisson designs the model is y ~ x | id + year, and each unit is seen for 10 years. The
-regressor and the error each follow an AR(1) of 0.8 within a unit, and half of their variance is the cluster's.
-A cluster has three units on average, and unequal ones grow geometrically, the largest up to ten times the
-smallest. In least squares the error's spread grows with |x|. A treated unit is its own cluster, and is treated
-from its sixth year.
+Prints the table of docs/standard-errors.md, or the part whose names match the two patterns. Every estimator meets
+every design that it can fit. The whole table takes about a quarter of an hour of one core.
 """
 
+import re
 import sys
 import warnings
 import zlib
-from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -24,135 +18,143 @@ import panelproof as pp
 
 PERIODS = 10
 QUICK = {"engine": "python", "verify": False}
+# A size is measured on more panels while it is above the bar, where chance could carry it past 8%.
+BARS = {200: 0.07, 1000: 0.08, 4000: 1}
 
 
-class Design(NamedTuple):
-    estimator: str
-    name: str
-    # From a generator, the default fit and the conventional one, on data where the coefficient of x is zero.
-    fits: Callable
+def with_outcomes(rng, cluster, x, error, y, size=np.inf):
+    """A panel with a continuous, a count and a binary outcome, none of which x moves on average."""
+    unit, year = np.divmod(np.arange(len(x)), PERIODS)
+    spread = rng.gamma(size, 1 / size, len(x)) if size < np.inf else 1
+    outcomes = {
+        "y": y,
+        "count": rng.poisson(np.exp(1.5 + 0.5 * error) * spread),
+        "event": 1 * (1.5 * error + rng.logistic(size=len(x)) > 0),
+    }
+    frame = pd.DataFrame({"id": unit, "year": year, "cluster": cluster[unit], "x": x} | outcomes)
+    return pp.Panel(frame, "id", "year")
 
 
 def series(rng, cluster):
+    """An AR(1) of 0.8 in each unit, half of whose variance is the cluster's."""
     root = np.linalg.cholesky(0.8 ** np.abs(np.subtract.outer(np.arange(PERIODS), np.arange(PERIODS))))
     shocks = rng.normal(size=(cluster.max() + 1, PERIODS))[cluster] + rng.normal(size=(len(cluster), PERIODS))
     return (shocks @ root.T).ravel() / 2**0.5
 
 
-def simulate(rng, clusters, unequal=False, treated=0):
-    """Has x, a continuous y and an overdispersed count, neither of which x moves."""
+def serial(rng, clusters, unequal=False):
     shares = 20 ** np.linspace(0, 1, clusters) if unequal else np.ones(clusters)
     units = np.maximum(1, np.round(3 * clusters * shares / shares.sum())).astype(int)
-    cluster = np.repeat(np.arange(clusters), 1 if treated else units)
-    unit, year = np.divmod(np.arange(len(cluster) * PERIODS), PERIODS)
-    x = 1.0 * ((unit < treated) & (year >= 5)) if treated else series(rng, cluster)
-    error = series(rng, cluster)
-    y = error if treated else error * np.sqrt(0.5 + 0.5 * x**2)
-    count = rng.poisson(np.exp(1.5 + 0.5 * error))
-    return pd.DataFrame({"id": unit, "year": year, "cluster": cluster[unit], "x": x, "y": y, "count": count})
+    cluster = np.repeat(np.arange(clusters), units)
+    x, error = series(rng, cluster), series(rng, cluster)
+    return with_outcomes(rng, cluster, x, error, error * np.sqrt(0.5 + 0.5 * x**2))
 
 
-def fixed_effects(rng, estimator, cluster="cluster", **shape):
-    outcome = "count" if estimator == "fepois" else "y"
-    fit = getattr(pp, estimator)(
-        f"{outcome} ~ x | id + year", simulate(rng, **shape), cluster=cluster, **QUICK
-    )
-    return fit, fit.with_vcov("CR1") if fit.conventional else fit
+def treated(rng, count, units=40):
+    unit, year = np.divmod(np.arange(units * PERIODS), PERIODS)
+    error = series(rng, np.arange(units))
+    return with_outcomes(rng, np.arange(units), 1.0 * ((unit < count) & (year >= 5)), error, error)
 
 
-def linear(estimator, name, **options):
-    return Design(estimator, name, partial(fixed_effects, estimator=estimator, **options))
+def independent(rng, units, marked=0, slope_sd=0.0, size=np.inf):
+    """Independent rows about each unit's intercept. x marks some units or, with none, varies from row to row."""
+    unit = np.repeat(np.arange(units), PERIODS)
+    x = 1.0 * (unit < marked) if marked else rng.normal(size=len(unit))
+    effects = 0.7 * rng.normal(size=units)[unit] + slope_sd * rng.normal(size=units)[unit] * x
+    return with_outcomes(rng, np.arange(units), x, effects, rng.normal(effects), size)
 
 
-def random_intercept(rng, family, groups, rows, between, size=np.inf):
-    """Independent rows about an intercept whose standard deviation is 0.7. `size` overdisperses the counts."""
-    group = np.repeat(np.arange(groups), rows)
-    x, effects = group % 2 if between else rng.normal(size=len(group)), 0.7 * rng.normal(size=groups)[group]
-    if family == "gaussian":
-        y = rng.normal(effects)
-    elif family == "binomial":
-        y = rng.binomial(1, 1 / (1 + np.exp(-effects)))
-    else:
-        y = rng.poisson(np.exp(1 + effects) * (rng.gamma(size, 1 / size, len(group)) if size < np.inf else 1))
-    fit = partial(
-        pp.glmm, "y ~ x + (1 | id)", pd.DataFrame({"id": group, "x": x, "y": y}), family=family, **QUICK
-    )
-    return fit(), fit(vcov="model", df="z")
-
-
-def mixed(name, *design, **options):
-    return Design("glmm", name, lambda rng: random_intercept(rng, *design, **options))
-
-
-def marginal(rng, family, groups, treated):
-    """Eight rows about each cluster's intercept, whose standard deviation is 0.7. x marks the treated clusters."""
-    group = np.repeat(np.arange(groups), 8)
-    effects = 0.7 * rng.normal(size=groups)[group]
-    y = rng.normal(effects) if family == "gaussian" else rng.poisson(np.exp(effects))
-    data = pd.DataFrame({"id": group, "x": 1.0 * (group < treated), "y": y})
-    fit = pp.gee("y ~ x", data, cluster="id", family=family, corstr="exchangeable", **QUICK)
-    return fit, fit.with_vcov("robust")
-
-
-def gee(family, groups, treated):
-    name = f"{family.title()}, {treated} treated clusters of {groups}"
-    return Design("gee", name, partial(marginal, family=family, groups=groups, treated=treated))
-
-
-DESIGNS = [
-    *(linear("feols", f"{count} equal clusters", clusters=count) for count in (6, 12, 25, 50)),
-    *(
-        linear("feols", f"{count} unequal clusters", clusters=count, unequal=True)
+DESIGNS = {
+    **{f"{count} equal clusters": partial(serial, clusters=count) for count in (6, 12, 25, 50)},
+    **{
+        f"{count} unequal clusters": partial(serial, clusters=count, unequal=True)
         for count in (6, 12, 25, 50)
-    ),
-    *(linear("feols", f"{count} treated units of 40", clusters=40, treated=count) for count in (3, 10)),
-    linear("feols", "6 unequal clusters, and by year", clusters=6, unequal=True, cluster=["cluster", "year"]),
-    linear("lsdv", "6 unequal clusters", clusters=6, unequal=True),
-    *(linear("fepois", f"{count} equal clusters", clusters=count) for count in (6, 50)),
-    *(linear("fepois", f"{count} unequal clusters", clusters=count, unequal=True) for count in (6, 25, 50)),
-    linear("fepois", "3 treated units of 40", clusters=40, treated=3),
-    *(gee("gaussian", count, treated) for count, treated in ((6, 3), (8, 4), (40, 3), (40, 20))),
-    *(gee("poisson", count, treated) for count, treated in ((6, 3), (40, 20))),
-    *(mixed(f"Gaussian, x between {count} groups", "gaussian", count, 10, between=True) for count in (6, 8)),
-    mixed("Binomial, x between 6 groups", "binomial", 6, 20, between=True),
-    mixed("Poisson, x between 6 groups", "poisson", 6, 10, between=True),
-    *(
-        mixed(f"Overdispersed Poisson, x within {count} groups", "poisson", count, 8, between=False, size=1)
-        for count in (8, 40)
-    ),
-]
+    },
+    **{f"{count} treated units of 40": partial(treated, count=count) for count in (3, 10)},
+    **{
+        f"{marked} marked units of {units}": partial(independent, units=units, marked=marked)
+        for marked, units in ((3, 6), (4, 8), (3, 40), (20, 40))
+    },
+    "Independent rows, 20 units": partial(independent, units=20),
+    **{f"Random slope, {units} units": partial(independent, units=units, slope_sd=0.4) for units in (8, 40)},
+    **{f"Overdispersed, {units} units": partial(independent, units=units, size=1) for units in (8, 40)},
+}
 
 
-def rates(design, simulations):
-    """The share of defaults that moved, then the conventional and the default test's size, then their power.
+def absorbing(name, outcome):
+    return lambda panel: getattr(pp, name)(f"{outcome} ~ x | id + year", panel, cluster="cluster", **QUICK)
 
-    Power is the share of intervals that exclude a value 2.8 true standard errors from the truth. A z test that
-    knew the true standard error would have 80%.
-    """
+
+def classic(name):
+    return lambda panel: getattr(pp, name)("y ~ x", panel, cluster="cluster", **QUICK)
+
+
+def marginal(outcome, family):
+    options = {"family": family, "corstr": "exchangeable", "cluster": "cluster"}
+    return lambda panel: pp.gee(f"{outcome} ~ x", panel, **options, **QUICK)
+
+
+def mixed(outcome, family):
+    return lambda panel: pp.glmm(f"{outcome} ~ x + (1 | cluster)", panel, family=family, **QUICK)
+
+
+# Each estimator's fit, and a pattern for the designs that do not concern it.
+ESTIMATORS = {
+    "`feols`": (absorbing("feols", "y"), "marked|Overdispersed"),
+    "`fepois`": (absorbing("fepois", "count"), "marked"),
+    "`feglm`": (absorbing("feglm", "event"), "marked|Overdispersed"),
+    "`random_effects`": (classic("random_effects"), "Overdispersed"),
+    "`first_difference`": (classic("first_difference"), "marked|Overdispersed"),
+    "`between`": (classic("between"), "Overdispersed"),
+    "`gee`, Gaussian": (marginal("y", "gaussian"), "Overdispersed"),
+    "`gee`, Poisson": (marginal("count", "poisson"), "^$"),
+    "`gee`, binary": (marginal("event", "binomial"), "Overdispersed"),
+    "`glmm`, Gaussian": (mixed("y", "gaussian"), "Overdispersed"),
+    "`glmm`, Poisson": (mixed("count", "poisson"), "^$"),
+    "`glmm`, binary": (mixed("event", "binomial"), "Overdispersed"),
+    "`glmm`, negative binomial": (mixed("count", "negative_binomial"), "^$"),
+}
+
+
+def intervals(fit_to, simulate, rng, panels):
+    """The estimate and the interval of x in each panel. A refused fit or a withheld test is not counted."""
+    for _ in range(panels):
+        try:
+            fit = fit_to(simulate(rng))
+        except pp.PanelproofError:
+            continue
+        if np.isfinite(row := (fit.coef["x"], *fit.conf_int().loc["x"])).all():
+            yield row
+
+
+def excluding(rows, value):
+    return np.mean([not low <= value <= high for _, low, high in rows])
+
+
+def cell(estimator, design):
+    """Size / power. Power is against a null 2.8 true standard errors away, where knowing that error gives 80%."""
     warnings.simplefilter("ignore", pp.PanelproofWarning)
-    rng = np.random.default_rng(zlib.crc32(design.name.encode()))
-    draws = [
-        [(fit.coef["x"], *fit.conf_int().loc["x"]) for fit in design.fits(rng)] for _ in range(simulations)
-    ]
-    estimate, low, high = np.transpose(draws)[:, ::-1]
-    moved = np.mean(~np.isclose(low[0], low[1], rtol=1e-9, atol=0))
-    false = 2.8 * estimate.std(axis=1, keepdims=True)
-    return [moved, *(rate for value in (0, false) for rate in ((low > value) | (high < value)).mean(axis=1))]
+    fit_to, others = ESTIMATORS[estimator]
+    if re.search(others, design):
+        return ""
+    draw = partial(intervals, fit_to, DESIGNS[design], np.random.default_rng(zlib.crc32(design.encode())))
+    rows, drawn = [], 0
+    for panels, bar in BARS.items():
+        rows += draw(panels - drawn)
+        drawn = panels
+        if excluding(rows, 0) <= bar:
+            break
+    false = 2.8 * np.std([estimate for estimate, *_ in rows])
+    return f"{100 * excluding(rows, 0):.1f} / {100 * excluding(rows, false):.0f}"
 
 
 if __name__ == "__main__":
-    simulations = int(sys.argv[1]) if len(sys.argv) > 1 else 2000
-    chosen = [each for each in DESIGNS if "".join(sys.argv[2:3]) in f"{each.estimator} {each.name}"]
-    found = Parallel(n_jobs=-1, return_as="generator")(delayed(rates)(each, simulations) for each in chosen)
-    print(
-        "| Estimator | Design | Moved | Size, conventional | Size, default | Power, conventional | Power, default |"
+    estimators, designs = (
+        [name for name in names if re.search("".join(sys.argv[at : at + 1]), name)]
+        for at, names in ((1, ESTIMATORS), (2, DESIGNS))
     )
-    print("|---" * 7 + "|")
-    for design, (moved, *shares) in zip(chosen, found, strict=True):
-        cells = [
-            f"{100 * moved:.0f}",
-            *(f"{100 * s:.1f}" for s in shares[:2]),
-            *(f"{100 * s:.0f}" for s in shares[2:]),
-        ]
-        print(f"| `{design.estimator}` | {design.name} | {' | '.join(cells)} |", flush=True)
-    print(f"\nMonte Carlo standard error at 5%: {100 * (0.05 * 0.95 / simulations) ** 0.5:.2f} points.")
+    jobs = (delayed(cell)(estimator, design) for design in designs for estimator in estimators)
+    cells = Parallel(n_jobs=-1, return_as="generator")(jobs)
+    print(f"| Design | {' | '.join(estimators)} |\n{'|---' * (len(estimators) + 1)}|")
+    for design in designs:
+        print(f"| {design} | {' | '.join(next(cells) for _ in estimators)} |", flush=True)
