@@ -12,6 +12,7 @@ from markdown_it import MarkdownIt
 import panelproof as pp
 from panelproof.errors import OptionError
 from panelproof.report.csv_files import write_csv
+from panelproof.report.table_formats import Row
 from panelproof.report.tables import format_estimate
 from panelproof.results.verification import Check, Verification
 from support.direct_r import run_r
@@ -158,7 +159,27 @@ def test_files_by_suffix(marked_up, awkward_fit, tmp_path):
 def test_columns_keep_their_order_under_repeated_outcomes(fit):
     other = pp.feols("z ~ x", PANEL, engine="python", verify=False)
     markup = pp.table([fit, other, fit]).to_html()
-    assert re.findall(r"<br>(\(\d\))<", markup) == ["(1)", "(2)", "(3)"]
+    assert re.findall(r"<th[^>]*>([^<]+)</th>", markup)[:6] == [
+        "Outcome",
+        "z",
+        "Outcome",
+        "(1)",
+        "(2)",
+        "(3)",
+    ]
+
+
+def test_latex_has_no_double_superscript_and_no_sign_that_pdflatex_lacks(fit):
+    cells = ("-5.21e-07**\n(1.81e-07)\n[≤0.006]",)
+    latex = replace(pp.table(fit), rows=(Row("estimates", "R² ≥ 0", cells),)).to_latex()
+    assert r"$-$5.21${\times}10^{-7}{}^{**}$" in latex and r"{[}$\le$0.006]" in latex and latex.isascii()
+
+
+def test_a_latex_table_too_wide_for_the_page_goes_on_below(fit):
+    assert pp.table([fit] * 7).to_latex().count(r"\begin{tabularx}") == 1
+    latex = pp.table([fit] * 15).to_latex()
+    assert latex.count(r"\begin{tabularx}") == 2
+    assert re.findall(r"& \((\d+)\)", latex) == [str(number) for number in range(1, 16)]
 
 
 def test_maketables_renders_a_fit_itself(fit):

@@ -1,11 +1,11 @@
 """A regression table in each of its formats. Every cell is plain text until it is written."""
 
-import hashlib
 import html
+import math
 import os
 import re
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby, zip_longest
 from pathlib import Path
@@ -28,11 +28,27 @@ _LATEX = {
     "|": r"\textbar{}",
     "`": r"\textasciigrave{}",
     '"': "''",
+    "²": "$^2$",
+    "≤": r"$\le$",
+    "≥": r"$\ge$",
+    "α": r"$\alpha$",
+    "β": r"$\beta$",
+    "σ": r"$\sigma$",
 }
 _PACKAGES = "% Needs \\usepackage{booktabs, makecell, tabularx, threeparttable}\n"
-_WIDEST_TEXT = 160  # past this, a text table goes on below
+_STYLE = """<style>
+table.pp-table { border-collapse: collapse; margin: auto; font: 15px/1.3 system-ui, sans-serif; }
+table.pp-table caption { caption-side: top; padding: 6px; text-align: center; }
+table.pp-table tr > * { padding: 3px 7px; text-align: center; vertical-align: top; font-weight: normal; }
+table.pp-table tr > :first-child { text-align: left; }
+table.pp-table > :is(thead, tbody, tfoot) { border-top: 1.5px solid; }
+table.pp-table th[colspan] { background: linear-gradient(gray, gray) bottom / calc(100% - 14px) 1px no-repeat; }
+table.pp-table :is(.estimates, .variances, .tests) td { white-space: pre; }
+table.pp-table tfoot td { font-size: 12px; max-width: 0; }
+</style>"""
+_WIDEST_TEXT = 160  # characters, past which a text table goes on below
+_WIDEST_LATEX = 112  # the same for a printed page
 _MOST_ON_A_PAGE = 16
-_WIDTH = 84  # characters across a printed page
 
 
 class Row(NamedTuple):
@@ -59,19 +75,21 @@ class RegressionTable:
 
     def to_html(self) -> str:
         """A fragment with its own styles and no script."""
-        style = {
-            "table_font_size_all": "15px",
-            "source_notes_font_size": "12px",
-            "row_striping_background_color": "white",
-        }
-        markup = str(self._maketable(str).make("html", gt_style=style))
-        # The fragment's id is random, which would make every run's file differ.
-        drawn = re.search(r'id="(\w+)"', markup)
-        return (
-            markup.replace(drawn[1], "t" + hashlib.sha256(str(self).encode()).hexdigest()[:10])
-            if drawn
-            else markup
-        )
+        text = html.escape
+        spans = "".join(f'<th colspan="{size}">{text(name)}</th>' for name, size in _runs(self.outcomes))
+        names = "".join(f'<th scope="col">{text(name)}</th>' for name in self.names)
+        lines = [_STYLE, '<table class="pp-table">']
+        if self.caption:
+            lines.append(f"<caption>{text(self.caption)}</caption>")
+        lines.append(f"<thead><tr><td></td>{spans}</tr><tr><td></td>{names}</tr></thead>")
+        for section, rows in groupby(self.rows, key=lambda row: row.section):
+            lines.append(f'<tbody class="{section}">')
+            for row in rows:
+                cells = "".join(f"<td>{text(cell)}</td>" for cell in row.cells).replace("\n", "<br>")
+                lines.append(f'<tr><th scope="row">{text(row.label)}</th>{cells}</tr>')
+            lines.append("</tbody>")
+        notes = f'<td colspan="{len(self.names) + 1}">{text(" ".join(self.notes))}</td>'
+        return "\n".join([*lines, f"<tfoot><tr>{notes}</tr></tfoot>", "</table>"])
 
     def to_latex(self, label: str | None = None) -> str:
         """A table for booktabs, makecell, tabularx and threeparttable. With a caption or a `label`, a float."""
@@ -79,54 +97,58 @@ class RegressionTable:
             raise OptionError(f"label={label!r} may hold only letters, digits and : . - _")
         if self._advice:
             warn(self._advice)
-        table = self._maketable(_latex_text, _latex_number)
-        table.tab_label = label
-        style = {"data_addlinespace": "0.15ex", "first_row_addlinespace": None, "group_intro": r"\small"}
+        lines = [r"\noindent\begin{threeparttable}"]
+        if self.caption or label:
+            lines.append(rf"\caption{{{_latex_text(self.caption or '')}}}")
+        if label:
+            lines.append(rf"\label{{{label}}}")
+        lines.append(r"\small\setlength{\tabcolsep}{3pt}")
+        # Numbers that are too wide for their columns would overprint, so the table goes on below.
+        room = _WIDEST_LATEX - min(30, max(len(row.label) for row in self.rows))
+        blocks = math.ceil(len(self.names) / max(1, room // self._widest_number))
+        size = math.ceil(len(self.names) / blocks)
+        for start in range(0, len(self.names), size):
+            lines += self._latex_block(slice(start, start + size))
+        notes = _latex_text(" ".join(self.notes))
+        lines += [r"\begin{tablenotes}[flushleft]\footnotesize", rf"\item {notes}", r"\end{tablenotes}"]
+        lines.append(r"\end{threeparttable}")
+        if self.caption or label:
+            lines = [r"\begin{table}[htbp]", r"\centering", *lines, r"\end{table}"]
+        return _PACKAGES + "\n".join(lines) + "\n"
+
+    def _latex_block(self, shown: slice) -> Iterator[str]:
+        names, first = self.names[shown], "l"
         if max(len(row.label) for row in self.rows) > 30:
-            style["first_col_width"] = f"{0.4 if len(self.names) < 4 else 0.28}\\linewidth"
-        return f"{_PACKAGES}{table.make('tex', tex_style=style)}\n"
+            first = rf">{{\raggedright}}p{{{0.4 if len(names) < 4 else 0.28}\linewidth}}"
+        yield rf"\begin{{tabularx}}{{\linewidth}}{{@{{}}{first}*{{{len(names)}}}{{>{{\centering\arraybackslash}}X}}}}"
+        spans, rules, at = [], [], 2
+        for outcome, size in _runs(self.outcomes[shown]):
+            lines = textwrap.wrap(outcome, size * max(10, 56 // len(names)))
+            spans.append(rf"\multicolumn{{{size}}}{{c}}{{{_stacked(list(map(_latex_text, lines)), 'b')}}}")
+            rules.append(rf"\cmidrule(lr){{{at}-{at + size - 1}}}")
+            at += size
+        yield from (
+            r"\toprule",
+            _latex_row("", spans),
+            " ".join(rules),
+            _latex_row("", map(_latex_text, names)),
+        )
+        for section, rows in groupby(self.rows, key=lambda row: row.section):
+            yield r"\midrule"
+            spell = _latex_text if section in ("effects", "facts") else _latex_number
+            for row in rows:
+                cells = [_stacked(spell(cell).split("\n"), "t") for cell in row.cells[shown]]
+                yield _latex_row(_latex_text(row.label), cells)
+        yield from (r"\bottomrule", r"\end{tabularx}\par\smallskip")
 
     def to_docx(self) -> Any:
         """A python-docx `Document`."""
-        from docx.enum.section import WD_ORIENT
-        from docx.shared import Inches, Pt
+        from panelproof.report.table_in_word import word_document
 
         if self._advice:
             warn(self._advice)
-        share = max(0.2, 0.55 - 0.07 * len(self.names))
-        # Word breaks a number that is too wide for its cell, so the type shrinks and then the page turns.
-        numbers = (
-            line
-            for row in self.rows
-            if row.section == "estimates"
-            for cell in row.cells
-            for line in cell.split()
-        )
-        ems = 0.6 * (1 + max(map(len, numbers), default=0)) * len(self.names) / (1 - share)
-        is_landscape = Inches(7) < Pt(7 * ems)
-        whole = Inches(9.5 if is_landscape else 7)
-        margins = {"left": 30, "right": 30, "top": 20, "bottom": 20}
-        size = max(6, min(10, int(whole.pt / ems)))
-        style = {
-            "font_size_pt": size,
-            "notes_font_size_pt": size - 1,
-            "notes_align": "left",
-            "cell_margins_dxa": margins,
-        }
-        document = self._maketable(str).make("docx", docx_style=style)
-        page = document.sections[0]
-        page.left_margin = page.right_margin = Inches(0.75)
-        if is_landscape:
-            page.orientation = WD_ORIENT.LANDSCAPE
-            page.page_width, page.page_height = page.page_height, page.page_width
-        columns = list(document.tables[0].columns)
-        for at, column in enumerate(columns):
-            column.width = round(whole * ((1 - share) / len(self.names) if at else share))
-        # Word goes by the cells' widths, and LibreOffice by the columns'.
-        for row in document.tables[0].rows:
-            for cell, column in zip(row.cells, columns, strict=True):
-                cell.width = column.width * cell.grid_span
-        return document
+        rows, notes = [Row("names", "", self.names), *self.rows], " ".join(self.notes)
+        return word_document(self.caption, _runs(self.outcomes), rows, notes, self._widest_number)
 
     def to_markdown(self) -> str:
         """A pipe table, and its notes."""
@@ -203,31 +225,16 @@ class RegressionTable:
                 ]
             yield from ((section, line) for line in zip_longest(*columns, fillvalue=""))
 
-    def _maketable(self, text: Callable[[str], str], number: Callable[[str], str] = str) -> Any:
-        from maketables import MTable
+    @property
+    def _widest_number(self) -> int:
+        """In characters, with one for the gap."""
+        cells = (cell for row in self.rows if row.section == "estimates" for cell in row.cells)
+        return 1 + max((len(line) for cell in cells for line in cell.split("\n")), default=0)
 
-        width = max(10, _WIDTH * 2 // (3 * len(self.names)))
-        names = [text(textwrap.fill(name, width) or name) for name in self.names]
-        runs = [(outcome, len(list(run))) for outcome, run in groupby(self.outcomes)]
-        if len(runs) == len(set(self.outcomes)):
-            spans = [
-                text(textwrap.fill(outcome, width * size)) for outcome, size in runs for _ in range(size)
-            ]
-            columns = pd.MultiIndex.from_arrays([spans, names])
-        else:
-            # In HTML, columns under equal spanning heads would be moved together.
-            outcomes = [text(textwrap.fill(outcome, width)) for outcome in self.outcomes]
-            columns = pd.Index([f"{outcome}\n{name}" for outcome, name in zip(outcomes, names, strict=True)])
-        index = pd.MultiIndex.from_tuples([(row.section, text(row.label)) for row in self.rows])
-        cells = [
-            list(map(text if row.section in ("effects", "facts") else number, row.cells)) for row in self.rows
-        ]
-        return MTable(
-            pd.DataFrame(cells, index=index, columns=columns, dtype=object),
-            notes=text(" ".join(self.notes)),
-            caption=self.caption and text(self.caption),
-            rgroup_display=False,
-        )
+
+def _runs(outcomes: Iterable[str]) -> list[tuple[str, int]]:
+    """Each outcome, and how many neighbouring columns it heads."""
+    return [(outcome, len(list(run))) for outcome, run in groupby(outcomes)]
 
 
 def _blocks(widths: list[int]) -> list[list[int]]:
@@ -247,9 +254,20 @@ def _latex_text(text: str) -> str:
 
 
 def _latex_number(cell: str) -> str:
-    cell = re.sub(r"e([+-])0*(\d+)", lambda m: rf"$\times10^{{{m[1].strip('+')}{m[2]}}}$", cell)
-    cell = re.sub(r"\*+", lambda stars: f"$^{{{stars[0]}}}$", re.sub(r"(?<!\{)-", "$-$", cell))
-    return cell.replace("$$", "").replace("[", "{[}").replace("<", r"\textless{}")
+    cell = re.sub(r"e([+-])0*(\d+)", lambda m: rf"${{\times}}10^{{{m[1].strip('+')}{m[2]}}}$", cell)
+    cell = re.sub(r"\*+", lambda stars: f"${{}}^{{{stars[0]}}}$", re.sub(r"(?<!\{)-", "$-$", cell))
+    return cell.translate({ord(mark): _LATEX[mark] for mark in "[<≤"}).replace("$$", "")
+
+
+def _stacked(lines: list[str], side: str) -> str:
+    if len(lines) < 2:
+        return "".join(lines)
+    # Without the box, a cell that is a little too wide drops by a line.
+    return rf"\mbox{{\makecell[{side}]{{" + r"\\".join(lines) + "}}"
+
+
+def _latex_row(label: str, cells: Iterable[str]) -> str:
+    return " & ".join([label, *cells]) + r" \\"
 
 
 def _markdown_text(text: str) -> str:
