@@ -19,7 +19,7 @@ PYTHON = {"engine": "python", "verify": False}
 BURN_IN = 30
 GMM_FORMS = {
     "difference": {},
-    "system": {"system": True},
+    "system": {"system": True, "collapse": False},
     "collapsed system": {"system": True, "collapse": True},
 }
 

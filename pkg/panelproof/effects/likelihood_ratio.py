@@ -1,5 +1,6 @@
 """The likelihood-ratio test of one mixed model within another."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,6 +40,8 @@ class LikelihoodRatio(Summarised):
 
     @property
     def p_value(self) -> float:
+        if any(caution.withholds_tests for caution in self.cautions):
+            return math.nan
         if self.statistic == 0:
             return 1.0
         plain = float(special.chdtrc(self.df, self.statistic))
@@ -56,13 +59,13 @@ class LikelihoodRatio(Summarised):
             "Test": f"chi2({self.df}) = {self.statistic:.4g}, p = {self.p_value:.4g}",
             "Method": self.method,
         }
-        if self.on_boundary:
+        if self.on_boundary and not math.isnan(self.p_value):
             facts["Boundary"] = (
                 f"a variance cannot be below zero, so p is the mean of the tails of chi2({self.df - 1}) and "
                 f"chi2({self.df}). The latter alone gives {special.chdtrc(self.df, self.statistic):.4g}"
             )
-        if self.on_boundary > 1:
-            facts["Boundary"] += f". With {self.on_boundary} such variances, p is an upper bound"
+            if self.on_boundary > 1:
+                facts["Boundary"] += f". With {self.on_boundary} such variances, p is an upper bound"
         models = self.models.assign(loglik=self.models["loglik"].map("{:.3f}".format))
         return lay_out("Likelihood-ratio test", models, facts, list(map(str, self.cautions)))
 
@@ -105,10 +108,8 @@ def lr_test(smaller: Any, larger: Any) -> LikelihoodRatio:
     cautions = [caution for fit in (smaller, larger) for caution in fit.cautions if caution.is_failure]
     added = larger.coef.index.difference(smaller.coef.index)
     if len(larger.coef) > len(smaller.coef) and larger.df[added].min() < _FEW_DEGREES:
-        message = (
-            "Few groups inform {terms}, so this p-value is too small. The larger fit's anova allows for that."
-        )
-        cautions.append(Caution(message, tuple(added), is_warned=True))
+        message = "Few groups inform {terms}, so the p-value is withheld. Use the larger fit's anova."
+        cautions.append(Caution(message, tuple(added), withholds_tests=True, is_warned=True))
     return LikelihoodRatio(
         models=pd.DataFrame(rows, [smaller.formula, larger.formula], ["parameters", "loglik"]),
         statistic=statistic if statistic > _ROUNDING else 0.0,

@@ -73,3 +73,9 @@ def test_other_refusals():
         pp.feols("y ~ l(y) | id", as_panel(frame), **PYTHON).serial_correlation()
     with pytest.raises(OptionError, match="Panel"):
         pp.feols("y ~ x | id", frame, **PYTHON).serial_correlation()
+
+
+@pytest.mark.parametrize("estimator", [pp.random_effects, pp.between, pp.first_difference])
+def test_a_lagged_outcome_gets_no_test(estimator):
+    fit = estimator("y ~ l(y) + x", as_panel(simulate(units=40, periods=6)), **PYTHON)
+    assert np.isnan(fit.pvalue["l(y)"]) and np.isfinite(fit.coef["l(y)"])

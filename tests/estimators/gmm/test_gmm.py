@@ -162,6 +162,15 @@ def test_with_few_units_the_tests_lose_degrees_of_freedom():
     assert any("t(8) in place of t(39)" in caution.text for caution in fit.cautions)
 
 
+def test_a_crowded_system_has_tests_of_its_instrumented_terms_only_on_request():
+    default, named = (
+        pp.gmm("y ~ l(y) + x", as_panel(GAPS), system=True, **options, **PYTHON)
+        for options in ({}, {"collapse": False})
+    )
+    assert default.coef.equals(named.coef) and default.pvalue["x"] == named.pvalue["x"]
+    assert np.isnan(default.pvalue["l(y)"]) and np.isfinite(named.pvalue["l(y)"])
+
+
 def test_reports_and_long_run_effects():
     fit = pp.gmm("y ~ l(y) + x", as_panel(GAPS), system=True, **PYTHON)
     for text in (str(fit.summary()), str(pp.table([fit]))):

@@ -126,3 +126,9 @@ def test_likelihood_ratios_match_r(r, tmp_path):
 def test_lr_test_refuses(smaller, larger, frame, words):
     with pytest.raises(PanelproofError, match=words):
         pp.lr_test(mixed(smaller), mixed(larger, frame))
+
+
+def test_lr_test_withholds_its_p_value_where_few_groups_inform_the_term():
+    few = FRAME.assign(arm=FRAME["id"] % 2)[FRAME["id"].isin(FRAME["id"].unique()[:8])]
+    test = pp.lr_test(mixed("1 + (1 | id)", few), mixed("arm + (1 | id)", few))
+    assert np.isnan(test.p_value) and test.statistic > 0 and "withheld" in str(test)

@@ -185,7 +185,8 @@ class ClassicFit(RegressionFit):
         if answer.vcov in ("CR0", "CR1"):
             yield from few_clusters(self, answer.effective_clusters < _DOUBTFUL_CLUSTERS)
         if lags := outcome_lags(self):
-            yield Caution("The lagged outcome {terms} is correlated with the errors here. Use pp.gmm.", lags)
+            message = "The lagged outcome {terms} is correlated with the errors, so it is biased and has no valid test."
+            yield Caution(f"{message} Use pp.gmm.", lags, withholds_tests=True)
 
     def _summary_table(self, level: float, exponentiate: bool) -> pd.DataFrame:
         table = super()._summary_table(level, exponentiate)

@@ -22,7 +22,7 @@ def gmm(
     system: bool = False,
     steps: int = 2,
     time_effects: bool = True,
-    collapse: bool = False,
+    collapse: bool | None = None,
     engine: str = "r",
     verify: bool = True,
 ) -> Prepared[GMMFit]:
@@ -37,7 +37,9 @@ def gmm(
         system: Add the equation in levels, with a constant, and lagged changes for instruments.
         steps: 1, or 2 with Windmeijer's correction. Errors are clustered by unit in both.
         time_effects: Add an effect for each period.
-        collapse: One instrument for each lag, in place of one for each lag and period.
+        collapse: One instrument for each lag, in place of one for each lag and period. If it is not named,
+            they are not collapsed, and system GMM with under 20 units for each instrument withholds its tests
+            of the instrumented terms.
         engine: "r" or "python": which gives the answer.
         verify: Whether the other engine checks it.
     """
@@ -45,7 +47,11 @@ def gmm(
     check_parts(spec, "gmm")
     if not isinstance(data, Panel):
         raise OptionError("gmm needs units and times. Pass pp.Panel(data, unit=..., time=...).")
-    for name, value in {"system": system, "time_effects": time_effects, "collapse": collapse}.items():
+    for name, value in {
+        "system": system,
+        "time_effects": time_effects,
+        "collapse": collapse or False,
+    }.items():
         if value not in (True, False):
             raise OptionError(f"{name}={value!r} must be True or False.")
     if steps not in (1, 2):
@@ -55,4 +61,5 @@ def gmm(
     model, request = with_instruments(
         model, instruments, time_effects, bool(system), int(steps), bool(collapse)
     )
+    request = request._replace(is_collapse_named=collapse is not None)
     return partial(fit_gmm, model, request, check_engine(engine, verify), verify)

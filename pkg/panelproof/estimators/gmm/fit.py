@@ -273,11 +273,17 @@ class GMMFit(RegressionFit):
             )
             yield Caution(message, terms, withholds_tests=True)
         elif request.system and is_crowded and not request.collapse:
-            yield Caution(
+            message = (
                 "With this many instruments for its units, system GMM can lean towards pooled least squares in "
-                "{terms}, above all for a persistent outcome. Compare it with collapse=True.",
-                terms,
+                "{terms}, above all for a persistent outcome."
             )
+            if request.is_collapse_named:
+                yield Caution(f"{message} Compare it with collapse=True.", terms)
+            else:
+                remedy = (
+                    "The tests are withheld: pass collapse=True, or collapse=False for the conventional ones."
+                )
+                yield Caution(f"{message} {remedy}", terms, withholds_tests=True)
 
     def _summary_table(self, level: float, exponentiate: bool) -> pd.DataFrame:
         table = super()._summary_table(level, exponentiate)

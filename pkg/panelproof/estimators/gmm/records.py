@@ -27,6 +27,7 @@ class Request(NamedTuple):
     steps: int
     collapse: bool
     orders: tuple[int, ...] = (1, 2)  # of the tests for autocorrelation
+    is_collapse_named: bool = True
 
 
 class Answer(NamedTuple):
