@@ -23,6 +23,7 @@ plugins:
             filters: ["!^_"]
 nav:
   - Home: index.md
+  - which-model.md
   - Vignettes:
       - vignettes/1_quick_start.md
       - vignettes/2_infant_mortality.md
