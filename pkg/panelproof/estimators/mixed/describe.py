@@ -50,6 +50,7 @@ def cautions(fit: "GlmmFit") -> Iterator[Caution]:
         yield Caution(
             "The random effects all but separate the outcome, and there the Laplace approximation fails. "
             "Simplify them to one intercept with nagq='auto', or use gee.",
+            failure="approximation failed",
             is_warned=True,
         )
     if not fit.converged:
