@@ -143,7 +143,8 @@ def test_quadrature_that_never_settles_says_so():
     assert not fit.converged
     assert "NOT converge" in fit.summary()
     with pytest.warns(pp.PanelproofWarning, match="all but separate"):
-        pp.glmm(fit.formula, frame, family="binomial", nagq=1, engine="python", verify=False)
+        laplace = pp.glmm(fit.formula, frame, family="binomial", nagq=1, engine="python", verify=False)
+    assert laplace.failures == ["approximation failed"]
 
 
 def test_a_balanced_one_way_layout_gives_the_textbook_icc():
