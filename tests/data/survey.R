@@ -15,3 +15,7 @@ survey$health <- structure(
 )
 class(survey) <- c("tbl_df", "tbl", "data.frame")
 saveRDS(survey, "survey.rds")
+
+# Makes sequences.rds, whose columns R stores as their ends alone.
+columns <- list(id = 1:500, t = 2500:2001, name = as.character(1:500), long = 3e9:(3e9 + 499))
+saveRDS(structure(columns, class = "data.frame", row.names = c(NA, -500L)), "sequences.rds")

@@ -10,6 +10,7 @@ import rdata
 
 import panelproof as pp
 from panelproof.errors import DataError, LimitError
+from support.workbooks import write_ods, write_xlsb
 
 PLAIN = pd.DataFrame(
     {"id": ["007", "007", "Öl"], "year": [2000, 2001, 2000], "y": [1.234, np.nan, 3], "g": ["a", "b", "a"]}
@@ -192,6 +193,40 @@ def test_small_files_that_unpack_to_large_tables_are_refused(tmp_path):
     pd.DataFrame({"id": np.zeros(10**6), "t": 0}).to_parquet(tmp_path / "zeros.parquet")
     with pytest.raises(LimitError):
         pp.read_panel(tmp_path / "zeros.parquet", "id", "t", max_mb=10)
+
+
+@pytest.mark.parametrize(("suffix", "write"), [("ods", write_ods), ("xlsb", write_xlsb)])
+def test_a_stray_cell_is_found_before_the_sheet_is_loaded(tmp_path, suffix, write):
+    cells, path = {(0, 0): "id", (0, 1): "t", (1, 0): 7, (1, 1): 2001}, tmp_path / f"a.{suffix}"
+    write(path, cells)
+    assert pp.read_panel(path, "id", "t", max_mb=1).data.to_dict("list") == {"id": [7], "t": [2001]}
+    for row, column, max_mb in [(2**20, 2**14, 10**7), (5000, 200, 10)]:
+        write(path, cells | {(row - 1, column - 1): 1})
+        with pytest.raises(
+            LimitError, match=f"a.{suffix}, with cells out to row {row:,} and column {column:,}"
+        ):
+            pp.read_panel(path, "id", "t", max_mb=max_mb)
+
+
+def test_sequences_that_r_saves_in_a_few_bytes():
+    path = Path(__file__).with_name("sequences.rds")
+    with pytest.raises(LimitError, match="unpacked"):
+        pp.read_panel(path, "id", "t", max_mb=0.1)
+    data = pp.read_panel(path, "id", "t").data
+    assert data.id.tolist() == list(range(1, 501)) and data.t.tolist() == list(range(2500, 2000, -1))
+    assert data.name.tolist() == list(range(1, 501)) and data.long.iloc[-1] == 3_000_000_499
+
+
+def test_long_ids_in_stata_floats_are_refused(tmp_path):
+    ids = np.float32([20_000_001, 20_000_003, 20_000_004])
+    frame = pd.DataFrame({"id": ids, "row": np.float32([1, 2, 3]), "t": [1, 2, 3], "y": [1.0, 2, 4]})
+    frame.to_stata(path := tmp_path / "a.dta", write_index=False)
+    with pytest.raises(DataError, match="8 or more digits"):
+        pp.read_panel(path, "id", "t")
+    panel = pp.read_panel(path, "row", "t")
+    assert panel.data.id.tolist() == ids.tolist()
+    with pytest.raises(DataError, match="8 or more digits"):
+        pp.feols("y ~ t", panel, cluster="id")
 
 
 def test_real_stata_and_spss_files(real_data):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 PERIOD = r"\d{4}(?:[-_]?[QMSHW]?\d{1,2}(?:[-D]\d\d)?)?"
 _AREAS = ("REF_AREA", "geo", "LOCATION", "COUNTRY", "COU")
 _SDMX_PREAMBLE = ("STRUCTURE", "STRUCTURE_ID", "STRUCTURE_NAME", "ACTION", "DATAFLOW", "LAST UPDATE")
-_DATA360_DIMENSION = r"(?i)FREQ|REF_AREA|INDICATOR|SEX|AGE|URBANISATION|UNIT_MEASURE|COMP_BREAKDOWN_\d"
+_DATA360_DIMENSION = r"(?i)(FREQ|INDICATOR|SEX|AGE|URBANISATION|UNIT_MEASURE|COMP_BREAKDOWN_\d)(_ID)?"
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ def recognise(header: Sequence[str]) -> Layout | None:
     header = [name for name in header if name]
     if len(header) < 2:
         return None
-    readers = (_world_bank, _eurostat, _sdmx, _oecd_before_sdmx)
+    readers = (_world_bank, _eurostat, _data360, _sdmx, _oecd_before_sdmx)
     return next((layout for reader in readers if (layout := reader(header))), None)
 
 
@@ -86,6 +86,32 @@ def _eurostat(header: list[str]) -> Layout | None:
     return Layout("Eurostat", area, None, dimensions, times, packed=packed)
 
 
+def _flags(header: list[str]) -> tuple[str, ...]:
+    return tuple(name for name in header if re.fullmatch(r"(?i)OBS_(STATUS\d?|FLAG)", name))
+
+
+def _data360(header: list[str]) -> Layout | None:
+    """The World Bank's Data360 has one set of dimensions, and puts attributes anywhere."""
+
+    def labels_of(name: str) -> str | None:
+        # Its earlier files have REF_AREA_ID beside REF_AREA_NAME.
+        return _first(header, f"{name}_LABEL", f"{name.upper().removesuffix('_ID')}_NAME")
+
+    area = _first(header, "REF_AREA", "REF_AREA_ID")
+    time, value = _first(header, "TIME_PERIOD"), _first(header, "OBS_VALUE")
+    values = {value: ""} if time and value else {name: name for name in header if re.fullmatch(PERIOD, name)}
+    is_marked = _first(header, "COMP_BREAKDOWN_1", "COMP_BREAKDOWN_1_ID")
+    # A wide file may leave out the dimensions that it does not use.
+    is_wide = not time and _first(header, "INDICATOR", "INDICATOR_ID")
+    if not (area and values and (is_wide or (is_marked and time and value))):
+        return None
+    dimensions = {name: labels_of(name) for name in header if re.fullmatch(_DATA360_DIMENSION, name)}
+    multiplier = _first(header, "UNIT_MULT")
+    return Layout(
+        "SDMX", area, labels_of(area), dimensions, values, time, flags=_flags(header), multiplier=multiplier
+    )
+
+
 def _sdmx(header: list[str]) -> Layout | None:
     time, value = _first(header, "TIME_PERIOD"), _first(header, "OBS_VALUE")
     if time is None or value is None:
@@ -98,15 +124,11 @@ def _sdmx(header: list[str]) -> Layout | None:
     codes = list(pairs)
     if value not in codes:
         return None
-    if _first(codes, "COMP_BREAKDOWN_1"):
-        # The World Bank's Data360 has one set of dimensions, and puts attributes anywhere.
-        keys = [name for name in codes if re.fullmatch(_DATA360_DIMENSION, name)]
-    else:
-        # Dimensions stand before the value and attributes after it, but a unit of measure always counts.
-        keys = [*codes[: codes.index(value)], *filter(None, [_first(codes, "UNIT_MEASURE")])]
+    # Dimensions stand before the value and attributes after it, but a unit of measure always counts.
+    keys = [*codes[: codes.index(value)], *filter(None, [_first(codes, "UNIT_MEASURE")])]
     if (area := _first(keys, *_AREAS)) is None:
         return None
-    flags = tuple(name for name in codes if re.fullmatch(r"(?i)OBS_(STATUS\d?|FLAG)", name))
+    flags = _flags(codes)
     multiplier = _first(codes, "UNIT_MULT")
     dimensions = {name: pairs[name] for name in keys if name not in (area, time, multiplier, *flags)}
     return Layout(

@@ -17,8 +17,8 @@ from panelproof.data.reading.table import Table
 from panelproof.errors import DataError, counted, did_you_mean, listing
 
 # The dimension that says what is measured, in order of preference.
-_SUBJECTS = (r"(?i)(indicator|series) code|indicator", r"(?i)var|indic(_\w+)?|na_item", r"(?i)measure")
-_FREQUENCY = r"(?i)freq(uency)?"
+_SUBJECTS = (r"(?i)(indicator|series) code|indicator(_id)?", r"(?i)var|indic(_\w+)?|na_item", r"(?i)measure")
+_FREQUENCY = r"(?i)freq(uency|_id)?"
 _UNINFORMATIVE = ("_T", "_Z")
 
 
@@ -191,6 +191,8 @@ def _read_values(
         joined = sum(others, first)
         # SDMX's status A is a normal value.
         flags = dict.fromkeys(cells, joined.mask(joined.isin(["", "A"])))
+        if layout.time is None:  # a row's flag is that of the times that it fills
+            flags = {name: flags[name].mask(held.isna()) for name, held in cells.items()}
     codes = [code for code in codes_for(options.missing) if isinstance(code, str)]
     numerals = {
         name: Numerals(held.mask(held.isin(codes)) if codes else held)
@@ -213,16 +215,16 @@ def _apply_multipliers(
     labels: list[str],
 ) -> None:
     """A series in thousands throughout says so in its label; one in mixed powers is brought to units."""
-    ((column, held),) = values.items()
     powers = pd.to_numeric(cells, errors="coerce").fillna(0).to_numpy()
-    filled = ~np.isnan(held)
+    filled = np.any([~np.isnan(held) for held in values.values()], axis=0)
     ranges = pd.Series(powers[filled]).groupby(series[filled]).agg(["min", "max"])
     mixed = ranges.index[ranges["min"] != ranges["max"]]
     for place, power in ranges["min"].drop(mixed).items():
         if power:
             labels[place] = f"{labels[place]} (× {10**power:,.12g})".strip()
     if len(mixed):
-        values[column] = held * 10.0 ** np.where(np.isin(series, mixed), powers, 0)
+        factors = 10.0 ** np.where(np.isin(series, mixed), powers, 0)
+        values.update({column: held * factors for column, held in values.items()})
         table.notes.append(
             f"Multiplied {listing(names[place] for place in mixed)} out to units: {cells.name} varies."
         )

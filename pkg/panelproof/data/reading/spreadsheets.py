@@ -2,33 +2,34 @@
 
 import datetime
 import io
-import re
 import zipfile
-from typing import IO, Any
+from typing import Any
 
 import pandas as pd
 from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
 from panelproof.data.pandas_versions import TEXT
 from panelproof.data.reading import table as tables
+from panelproof.data.reading.extents import sheet_extents
 from panelproof.data.reading.options import Options
 from panelproof.data.reading.sources import Source
 from panelproof.data.reading.table import Table
-from panelproof.errors import DataError, did_you_mean, listing
+from panelproof.errors import DataError, LimitError, did_you_mean, listing
 
-_BYTES_A_CELL = 40
-_FILLED_CELL = re.compile(rb'c r="([A-Z]+)(\d+)"[^>/]*>')
+_BYTES_A_CELL = 64  # in calamine, and then in rows, columns and a frame
+_MOST_CELLS = 100_000_000  # calamine's own limit
 
 
 def read_spreadsheet(source: Source, options: Options) -> Table:
     stream = io.BytesIO(source.stream.read())
     if zipfile.is_zipfile(stream):
-        _check_size(stream, source.name, options)
+        with zipfile.ZipFile(stream) as archive:
+            options.check_size(source.name, sum(info.file_size for info in archive.infolist()))
+            for height, width in sheet_extents(archive):
+                _check_extent(source.name, height, width, options)
     stream.seek(0)
     with CalamineWorkbook.from_filelike(stream) as book:
-        rows = book.get_sheet_by_name(
-            _choose_sheet(book, source.name, options), load_merged_cells=False
-        ).to_python(skip_empty_area=False)
+        rows = _cells(book, _choose_sheet(book, source.name, options), options)
     head = _head(rows, options)
     at = tables.find_header(head, options)
     body = rows[at + 1 :]
@@ -68,15 +69,7 @@ def _choose_sheet(book: CalamineWorkbook, name: str, options: Options) -> str:
     if len(visible) == 1:
         return visible[0]
     most = tables.HEAD_ROWS + (options.header_row or 0)
-    heads = {
-        sheet: _head(
-            book.get_sheet_by_name(sheet, load_merged_cells=False).to_python(
-                skip_empty_area=False, nrows=most
-            ),
-            options,
-        )
-        for sheet in visible
-    }
+    heads = {sheet: _head(_cells(book, sheet, options, most), options) for sheet in visible}
     filled = [sheet for sheet, head in heads.items() if any(map(any, head))]
     fitting = [sheet for sheet in filled if tables.named_header(heads[sheet], options) is not None]
     if len(candidates := fitting or filled or names[:1]) > 1:
@@ -84,25 +77,20 @@ def _choose_sheet(book: CalamineWorkbook, name: str, options: Options) -> str:
     return candidates[0]
 
 
-def _check_size(stream: IO[bytes], name: str, options: Options) -> None:
-    """A workbook is a zip, and each sheet is held in full out to its farthest cell."""
-    with zipfile.ZipFile(stream) as archive:
-        options.check_size(name, sum(info.file_size for info in archive.infolist()))
-        for part in archive.namelist():
-            if not re.fullmatch(r"xl/worksheets/[^/]+\.xml", part):
-                continue
-            height, width, tail = 0, 0, b""
-            with archive.open(part) as xml:
-                while block := xml.read(1 << 22):
-                    if found := _FILLED_CELL.findall(tail + block):
-                        height = max(height, int(found[-1][1]))
-                        width = max(width, *map(_column_number, {letters for letters, _ in found}))
-                    tail = block[-200:]
-            options.check_size(
-                f"{name}, with cells out to row {height:,} and column {width:,},",
-                height * width * _BYTES_A_CELL,
-            )
+def _cells(
+    book: CalamineWorkbook, sheet: str, options: Options, n_rows: int | None = None
+) -> list[list[Any]]:
+    loaded = book.get_sheet_by_name(sheet, load_merged_cells=False)
+    # An xls file is no zip, and is measured only now. Its format stops at 17 million cells.
+    if loaded.end:
+        _check_extent(f"The sheet {sheet!r}", loaded.end[0] + 1, loaded.end[1] + 1, options)
+    return loaded.to_python(skip_empty_area=False, nrows=n_rows)
 
 
-def _column_number(letters: bytes) -> int:
-    return sum((letter - 64) * 26**power for power, letter in enumerate(reversed(letters)))
+def _check_extent(name: str, height: int, width: int, options: Options) -> None:
+    reach = f"{name}, with cells out to row {height:,} and column {width:,},"
+    if height * width > _MOST_CELLS:
+        raise LimitError(
+            f"{reach} spans over {_MOST_CELLS:,} cells. Delete any stray cells, or save it as CSV."
+        )
+    options.check_size(reach, height * width * _BYTES_A_CELL)

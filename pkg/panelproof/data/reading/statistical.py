@@ -4,6 +4,8 @@ import io
 import re
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,7 @@ _MONTHS_IN_STATA_PERIOD = {"m": 1, "q": 3, "h": 6}
 # SPSS counts seconds from this day. pyreadstat converts its dates, but not those shown as periods.
 _SPSS_EPOCH = np.datetime64("1582-10-14", "s")
 _SPSS_PERIODS = ("QYR", "MOYR", "WKYR")
+_BYTES_A_TEXT = 400  # rdata holds each as two Python objects
 
 
 def read_parquet(source: Source, options: Options) -> Table:
@@ -53,6 +56,9 @@ def read_stata_or_spss(source: Source, options: Options) -> Table:
         if period := re.match(r"%-?t([mqh])", form or ""):
             months = frame[name].astype(float) * _MONTHS_IN_STATA_PERIOD[period[1]] - 120
             frame[name] = months.to_numpy().astype("datetime64[M]").astype("datetime64[s]")
+    for name, kind in about.readstat_variable_types.items():
+        if kind == "float" and _may_be_rounded_ids(frame[name]):
+            frame[name] = frame[name].astype(np.float32)
     ranges = {name: [(one["lo"], one["hi"]) for one in held] for name, held in about.missing_ranges.items()}
     labels = {name: label for name, label in about.column_names_to_labels.items() if label}
     table = _table(frame, options, labels, about.variable_value_labels, ranges)
@@ -64,10 +70,45 @@ def read_stata_or_spss(source: Source, options: Options) -> Table:
     return table
 
 
+def _may_be_rounded_ids(values: pd.Series) -> bool:
+    """pyreadstat widens Stata's floats, after which nothing would show that long ids in them were rounded."""
+    return values.dtype.kind == "f" and values.abs().max() >= 2**24 and not (values % 1).any()
+
+
+def _expanding_within_limit(source: Source, options: Options) -> dict[bytes, Any]:
+    """R saves 1:n as three numbers, and as.character() of it as little more. These count what that becomes."""
+    from rdata.parser import DEFAULT_ALTREP_MAP
+
+    size = source.size
+
+    def count(more: float) -> None:
+        nonlocal size
+        size += more
+        options.check_size(source.name, size)
+
+    def sequence(kind: bytes, state: Any) -> tuple[Any, np.ndarray]:
+        length, start, step = state.value
+        count(8 * length)
+        # rdata gives only the type, since it loses the last two values of a falling sequence.
+        about, first = DEFAULT_ALTREP_MAP[kind](replace(state, value=[1, start, 1]))
+        return about, first + np.arange(0, int(length * step), int(step), dtype=first.dtype)
+
+    def text(state: Any) -> tuple[Any, Any]:
+        count(_BYTES_A_TEXT * len(state.value[0].value))
+        return DEFAULT_ALTREP_MAP[b"deferred_string"](state)
+
+    sequences = {kind: partial(sequence, kind) for kind in (b"compact_intseq", b"compact_realseq")}
+    return {**DEFAULT_ALTREP_MAP, **sequences, b"deferred_string": text}
+
+
 def read_rds(source: Source, options: Options) -> Table:
     import rdata
 
-    parsed = rdata.parser.parse_data(source.stream.read(), extension=".rds").object
+    parsed = rdata.parser.parse_data(
+        source.stream.read(),
+        extension=".rds",
+        altrep_constructor_dict=_expanding_within_limit(source, options),
+    ).object
 
     def convert(node: Any) -> Any:
         with warnings.catch_warnings():
