@@ -14,7 +14,9 @@ DATA = simulate(2).assign(first=lambda d: np.array([2003, 2005, 2006, 10000])[d.
 DATA["y"] += (DATA.year - DATA["first"] + 1).clip(0) * (DATA["first"] - 2002)
 QUICK = {"engine": "python", "verify": False, "vcov": "CR1"}
 TEXT = "y ~ gappy + sunab(first, year) | id + year"
-TEXTS = [TEXT, *(TEXT.replace("year)", f"year, {more})") for more in ("att = TRUE", "ref.p = c(-1, -2)"))]
+ENDS = "bin.rel = list('-3' = -4:-3, '2' = 2:4)"
+MORE = ["ref.p = c(.F + 0:1, -1)", "2006", ENDS, "bin.rel = 'bin::2', att = TRUE"]
+TEXTS = [TEXT, *(TEXT.replace("year)", f"year, {more})") for more in MORE)]
 
 
 def test_the_averages_are_fixests(tmp_path):
@@ -32,10 +34,16 @@ def test_the_averages_are_fixests(tmp_path):
         np.testing.assert_allclose(
             np.c_[fit.coef, fit.se, fit.statistic, fit.pvalue], in_r[f"table{at}"], rtol=1e-6
         )
-    assert "year::0:first::2003" in fit.source.coef.index and text in str(fit.summary())
+    assert "year::0:first::2003" in fit.source.coef.index and "bin::2" in str(fit.summary())
     assert "Sun and Abraham" in str(pp.methods(fit)) and pp.table(fit).to_frame().size
     fit.save(tmp_path / "fit.zip")
     pd.testing.assert_series_equal(pp.load(tmp_path / "fit.zip").predict(DATA), fit.predict(DATA))
+
+
+def test_a_bin_with_a_name_in_words_counts_in_the_mean():
+    numbered = pp.feols(f"y ~ sunab(first, year, {ENDS}, att = TRUE) | id + year", DATA, **QUICK)
+    in_words = "y ~ sunab_att(first, year, bin.rel = list(early = -4:-3, `2: on` = 2:9)) | id + year"
+    pd.testing.assert_frame_equal(pp.feols(in_words, DATA, **QUICK).tidy(), numbered.tidy())
 
 
 @pytest.mark.parametrize("never", [0, np.inf, 2008])
@@ -57,6 +65,9 @@ def test_what_would_be_silently_wrong_is_refused():
     with pytest.raises(EstimationError, match="not identified"):
         pp.feols(TEXT, as_panel(DATA[~never]), **QUICK)
     assert "year::0" in pp.feols(TEXT, as_panel(DATA[~never]), subset="year < 2006", **QUICK).coef
+    for more, why in {"bin.c = 2005:2006": "moves the start", "bin.rel = -2:0": "before and after"}.items():
+        with pytest.raises(FormulaError, match=why):
+            pp.feols(TEXT.replace("year)", f"year, {more})"), DATA, **QUICK)
     with pytest.raises(FormulaError, match="by itself"):
         pp.feols("y ~ x:sunab(first, year)", DATA)
     with pytest.raises(FormulaError, match="feols"):
