@@ -34,6 +34,7 @@ from panelproof.formula.model import (
     parts,
     spell_level,
 )
+from panelproof.formula.samples import SPLIT
 from panelproof.formula.spec import Terms
 from panelproof.formula.syntax import (
     Binary,
@@ -84,7 +85,10 @@ class Compiler:
         return self._variable(node, "number")
 
     def condition(self, node: Node, reader: str) -> int:
-        """The position of the variable that picks the rows. fixest places knots by those rows, and lm by all."""
+        """The position of the variable that picks the rows.
+
+        lm places knots by all rows. fixest does so by those picked, or by all the samples of a split together.
+        """
         position = self.number(node)
         values = self._calculate(self.variables[position].expression)
         if not np.isin(values[~np.isnan(values)], (0, 1)).all():
@@ -94,7 +98,7 @@ class Compiler:
         if not (values == 1).any():
             raise DataError(f"No row is in the subset {spell(node)}.")
         if reader == "fixest":
-            self._learns_from = values == 1
+            self._learns_from = ~np.isnan(values) if node == Name(SPLIT) else values == 1
         return position
 
     def levels(self, node: Node) -> pd.Index:
@@ -119,6 +123,13 @@ class Compiler:
         if len(in_terms) > MAX_COLUMNS:
             raise LimitError(f"The formula expands to over {MAX_COLUMNS:,} columns. Cross fewer variables.")
         variables = list(itertools.chain(*positions.values()))
+        if terms.is_one_column and (
+            len(in_terms) > 1 or any(self.variables[v].levels is not None for v in variables)
+        ):
+            raise FormulaError(
+                f"diag() takes terms of one column, and {':'.join(map(spell, terms.variables))} has several. "
+                "Write each as a number, as in as.numeric(g == 'b')."
+            )
         # An i() that is a term by itself leaves out its first level, unless it is the first such term
         # and there is no intercept. Within an interaction it is another variable, and has every level.
         lone = [

@@ -22,6 +22,7 @@ class Terms:
     terms: tuple[Term, ...] = ()
     intercept: bool = True
     variables: tuple[Node, ...] = ()
+    is_one_column: bool = False  # as each term of diag() must be
 
 
 @dataclass(frozen=True)
@@ -205,8 +206,16 @@ class _Expansion:
             case Literal(float(0 | 1)) if outermost:
                 return self._sum((("+", node),), outermost)
             case Group(Binary("|" | "||" as bar, effects, grouping)) if outermost:
-                self._add_random_effects(_plain_terms(effects), grouping, correlated=bar == "|")
+                self._add_random_effects(_plain_terms(effects), grouping, bar)
                 return []
+            case Call("us" | "diag" as structure, (Binary("|", effects, grouping),), ()) if outermost:
+                self._add_random_effects(_plain_terms(effects), grouping, structure)
+                return []
+            case Call("us" | "diag" | "cs" | "ar1", (Binary("|" | "||"), *_)):
+                raise FormulaError(
+                    f"{spell(node)[:200]} is not offered. Random effects are correlated freely, as in (x | id), "
+                    "or not at all, as in (x || id). For AR(1) or exchangeable errors, use gee."
+                )
             case Call("offset") if outermost:
                 self.offsets.append(only_argument(node))
                 return []
@@ -263,14 +272,15 @@ class _Expansion:
         products = _products(left, right)
         return products if operator == ":" else _distinct(left + right + products)
 
-    def _add_random_effects(self, effects: Terms, grouping: Node, correlated: bool) -> None:
+    def _add_random_effects(self, effects: Terms, grouping: Node, structure: str) -> None:
         if not effects.intercept and not effects.terms:
             raise FormulaError(
                 f"The random effect of {spell(grouping)} is empty. Write (1 | {spell(grouping)})."
             )
         blocks = [effects]
-        if not correlated:
-            blocks = [Terms()] * effects.intercept + [Terms((term,), False, term) for term in effects.terms]
+        if structure in ("||", "diag"):
+            blocks = [Terms()] if effects.intercept else []
+            blocks += [Terms((term,), False, term, structure == "diag") for term in effects.terms]
         levels = [_combined(level) for level in split_at(grouping, "/")]
         # a/b is b within a, and then a, in lme4's order and naming.
         nested = [sum(reversed(levels[:depth]), ()) for depth in range(len(levels), 0, -1)]
