@@ -11,6 +11,8 @@ read_formula <- function(request) {
   inside <- if (length(request$subset)) eval(as_call(request$subset), scope) %in% 1 else TRUE
   # fixest takes the subset before it places knots, and model.frame after.
   if (request$reader == "fixest") scope$learns_from <- inside
+  # It splits the rows after that.
+  if (request$is_split) scope$learns_from <- !is.na(eval(as_call(request$subset), scope))
   sides <- split_tree(request$formula, "~")
   parts <- split_tree(sides[[2]], "|")
   instrumented <- if (length(sides) == 3) list(parts[[length(parts)]], sides[[3]])

@@ -61,11 +61,13 @@ def bind(
     keep_singletons: bool = False,
     written: str | None = None,
     coded: dict[str, Coded] | None = None,
+    is_split: bool = False,
 ) -> BoundModel:
     """`data` is a Panel or a frame; `weights`, `offset` and `subset` are columns, expressions or arrays.
 
     Where `formula` was put together from expanded terms, `written` says the same without that expansion.
     `coded` collects the columns' codes, so that several models of the same data work them out once.
+    With `is_split`, `subset` is 1 in this sample of a split, 0 in the others, and missing in the rows of none.
     """
     spec = formula if isinstance(formula, Spec) else parse_formula(formula)
     source, unit_codes, periods, units = _open(data)
@@ -73,7 +75,7 @@ def bind(
     coded |= units
     frame, weights_node = _numeric_option(source.frame, "weights", weights)
     frame, offset_node = _numeric_option(frame, "offset", offset)
-    frame, subset_node = _numeric_option(frame, "subset", subset)
+    frame, subset_node = _numeric_option(frame, "split" if is_split else "subset", subset)
     if not isinstance(keep_singletons, bool | np.bool_):
         raise OptionError("keep_singletons= takes True or False.")
     compiler = Compiler(frame, unit_codes, periods, coded)

@@ -20,6 +20,7 @@ from panelproof.formula.indicators import Choice, merge_levels, read_indicators
 from panelproof.formula.learning import FORMS
 from panelproof.formula.model import BoundModel, spell_level
 from panelproof.formula.parser import parse
+from panelproof.formula.samples import SPLIT
 from panelproof.formula.syntax import Binary, Call, Group, Literal, Name, Node, Sum, Unary, column_names, walk
 
 _FUNCTIONS = {*FUNCTIONS, "c", "cbind", "offset", "^", "[", "[["}
@@ -54,6 +55,7 @@ def expand_in_r(model: BoundModel, text: str, given: np.ndarray, expanded: np.nd
         "unit_codes": None if model.unit_codes is None else model.unit_codes[given],
         "periods": None if model.periods is None else model.periods[given],
         "reader": model.spec.reader,
+        "is_split": options["subset"] == SPLIT,
     }
     return Expansion(**client.call("read_formula", {"request": request}))
 
@@ -93,6 +95,8 @@ class _Writer:
                 }
             case Binary(operator, left, right):
                 return {"head": operator, "operands": [self.tree(left), self.tree(right)]}
+            case Call("us" | "diag" as structure, (Binary("|", effects, grouping),)):
+                return self.tree(Group(Binary("|" if structure == "us" else "||", effects, grouping)))
             case Call("i"):
                 main, second = read_indicators(node, self.frame.columns)
                 parts = {"factor_var": self.tree(main.factor), **self._choices(main, "")}

@@ -27,6 +27,7 @@ from panelproof.estimators.linear.fit import LinearFit, Method, fit_model
 from panelproof.estimators.linear.records import CovarianceRequest
 from panelproof.formula.binding import grouping_by
 from panelproof.formula.model import BoundModel, RawColumn, spell_level
+from panelproof.formula.samples import read_split
 from panelproof.formula.stepwise import check_count, expand_formula, is_several
 from panelproof.preparing import Prepared
 from panelproof.progress import progress_bar
@@ -80,7 +81,9 @@ def prepare_fits(call: Arguments, plan: Callable[..., Plan]) -> Prepared[Any]:
         for sample, subset in samples.items():
             name = f"{formula}; {sample}" if sample else formula
             try:
-                model, method, request, finishes[name] = plan(formula, subset=subset, coded=coded)
+                model, method, request, finishes[name] = plan(
+                    formula, subset=subset, coded=coded, is_split=bool(sample)
+                )
             except PanelproofError as error:
                 refusals[name] = error
             else:
@@ -96,23 +99,28 @@ def prepare_fits(call: Arguments, plan: Callable[..., Plan]) -> Prepared[Any]:
 
 
 def _split(call: Arguments, n_formulas: int) -> dict[str, np.ndarray]:
-    """Each sample's mask over all the rows, so that lags can reach outside it."""
+    """Each sample's mask over all the rows, so that lags can reach outside it. It is missing outside the subset."""
     if not isinstance(call.split, str):
         raise OptionError("split= takes one column, a combination such as 'region^sex', or a condition.")
-    model = grouping_by(call.split, call.data, call.subset)
+    split = read_split(call.split)
+    model = grouping_by(split.by, call.data, call.subset)
     sample, (grouping,) = Sample(model), model.fixed_effects
     groups = sample.groups(grouping)
-    check_count(groups.n * n_formulas)
+    labels = [spell_level(label) for label in group_labels(sample, grouping)]
+    chosen = split.choose(labels)
+    check_count(len(chosen) * n_formulas)
     codes = np.full(model.n_rows, -1)
     codes[sample.used] = groups.codes
     if unplaced := sum(count for reason, count in sample.dropped.items() if reason.startswith("missing")):
         warn(f"Left out of every fit: {counted(unplaced, 'row')} where {grouping.label} is missing.")
-    names = [f"{grouping.label} = {spell_level(label)}" for label in group_labels(sample, grouping)]
-    if len(set(names)) < len(names):
+    if len(set(labels)) < len(labels):
         raise DataError(
             f"Two samples of split={call.split!r} are spelt alike. Make one column that names them."
         )
-    return {name: codes == at for at, name in enumerate(names)}
+    inside = True if model.condition is None else sample.everywhere(model.condition) == 1
+    return {
+        f"{grouping.label} = {labels[at]}": np.where(inside, codes == at, np.float32("nan")) for at in chosen
+    }
 
 
 def _in_words(sample: str, subset: Any) -> str:
