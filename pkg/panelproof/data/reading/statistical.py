@@ -79,7 +79,7 @@ def _expanding_within_limit(source: Source, options: Options) -> dict[bytes, Any
     """R saves 1:n as three numbers, and as.character() of it as little more. These count what that becomes."""
     from rdata.parser import DEFAULT_ALTREP_MAP
 
-    size = source.size
+    size: float = source.size
 
     def count(more: float) -> None:
         nonlocal size
