@@ -80,7 +80,7 @@ def test_fatalities_equal_fixest_in_one_trip(monkeypatch):
             "c(y, y2, gappy) ~ l(x) + csw0(g, i(g, z)) + offset(size) | sw0(id, id + year, id[year])",
             {"weights": "w"},
         ),
-        ("feols", "c(y, y2) ~ sw(x, poly(x, 2)) | id | endog ~ inst", {}),
+        ("feols", "c(y, y2) ~ sw(x, poly(x, 2, raw = TRUE)) | id | endog ~ inst", {}),
         ("fepois", "count ~ sw(l(x), z) | id", {"verify": True}),
         ("feglm", "c(flag, I(y > 0)) ~ x | year", {"verify": True}),
     ],
