@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -42,6 +42,25 @@ _PARTS = {
 }
 
 
+class OpenData(NamedTuple):
+    """Data that several models can be bound to, with their keys checked and their columns coded once."""
+
+    source: Source
+    unit_codes: np.ndarray | None
+    periods: np.ndarray | None
+    coded: dict[str, Coded]
+
+
+def open_data(data: Any) -> OpenData:
+    if not isinstance(data, Panel):
+        return OpenData(Source(to_pandas(data)), None, None, {})
+    keys = data.keys
+    source = Source(
+        to_pandas(data.data), data.unit, data.time, keys.grid, dict(data.labels), dict(data.value_labels)
+    )
+    return OpenData(source, keys.unit_codes, keys.periods, {data.unit: Coded(keys.unit_codes, keys.units)})
+
+
 def check_parts(spec: Spec, estimator: str, allowed: Collection[str] | None = None) -> None:
     """Refuse the parts of a formula, named as the fields of `Spec`, that an estimator would ignore."""
     allowed = ESTIMATORS[estimator].parts if allowed is None else allowed
@@ -60,19 +79,17 @@ def bind(
     subset: Any = None,
     keep_singletons: bool = False,
     written: str | None = None,
-    coded: dict[str, Coded] | None = None,
+    opened: OpenData | None = None,
     is_split: bool = False,
 ) -> BoundModel:
     """`data` is a Panel or a frame; `weights`, `offset` and `subset` are columns, expressions or arrays.
 
     Where `formula` was put together from expanded terms, `written` says the same without that expansion.
-    `coded` collects the columns' codes, so that several models of the same data work them out once.
+    `opened` is `open_data(data)`, where several models share it.
     With `is_split`, `subset` is 1 in this sample of a split, 0 in the others, and missing in the rows of none.
     """
     spec = formula if isinstance(formula, Spec) else parse_formula(formula)
-    source, unit_codes, periods, units = _open(data)
-    coded = {} if coded is None else coded
-    coded |= units
+    source, unit_codes, periods, coded = opened or open_data(data)
     frame, weights_node = _numeric_option(source.frame, "weights", weights)
     frame, offset_node = _numeric_option(frame, "offset", offset)
     frame, subset_node = _numeric_option(frame, "split" if is_split else "subset", subset)
@@ -126,7 +143,7 @@ def bind(
 
 def grouping_by(split: str, data: Any, subset: Any) -> BoundModel:
     """A model of nothing but the one grouping that `split` names, as its fixed effect."""
-    source, unit_codes, periods, coded = _open(data)
+    source, unit_codes, periods, coded = open_data(data)
     frame, subset_node = _numeric_option(source.frame, "subset", subset)
     compiler, node = Compiler(frame, unit_codes, periods, coded), _option_node(frame, split)
     is_condition = isinstance(node, Unary) or (isinstance(node, Binary) and node.operator not in ("^", ":"))
@@ -235,16 +252,6 @@ def _recode(coded: Coded, labels: pd.Index) -> np.ndarray:
     # By spelling, so that 7, 7.0 and "7" are one label.
     found = pd.Index(map(spell_level, labels)).get_indexer([spell_level(label) for label in coded.labels])
     return np.append(np.where(found < 0, len(labels), found), -1).astype(np.int32)[coded.codes]
-
-
-def _open(data: Any) -> tuple[Source, np.ndarray | None, np.ndarray | None, dict[str, Coded]]:
-    if not isinstance(data, Panel):
-        return Source(to_pandas(data)), None, None, {}
-    keys = data.keys
-    source = Source(
-        to_pandas(data.data), data.unit, data.time, keys.grid, dict(data.labels), dict(data.value_labels)
-    )
-    return source, keys.unit_codes, keys.periods, {data.unit: Coded(keys.unit_codes, keys.units)}
 
 
 def _option_node(frame: pd.DataFrame, text: str) -> Node:

@@ -26,6 +26,7 @@ from panelproof.results.verification import Provenance, Verification
 from panelproof.results.wald import Test, refuse_singular, wald_chi2
 
 _DELTA = "; by the delta method"
+_LIMITS = pd.Index(["conf_low", "conf_high"])
 _UNVERIFIED = "verification failed"
 
 
@@ -63,11 +64,12 @@ class Estimates(Summarised, Described):
     def se(self) -> pd.Series:
         # A variance of zero can round to below it. There is a caution for that, and the error is NaN.
         with np.errstate(invalid="ignore"):
-            return self._series(np.sqrt(np.diag(self.vcov)), "std_error")
+            return self._series(np.sqrt(self.vcov.to_numpy().diagonal()), "std_error")
 
     @property
     def statistic(self) -> pd.Series:
-        return (self.coef / self._testable_se).rename("statistic")
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return self._series(self.coef.to_numpy() / self._testable_se, "statistic")
 
     @property
     def pvalue(self) -> pd.Series:
@@ -75,7 +77,8 @@ class Estimates(Summarised, Described):
 
     def conf_int(self, level: float = 0.95) -> pd.DataFrame:
         margin = critical_value(level, self.df.to_numpy()) * self._testable_se
-        return pd.DataFrame({"conf_low": self.coef - margin, "conf_high": self.coef + margin})
+        coef = self.coef.to_numpy()
+        return pd.DataFrame(np.column_stack([coef - margin, coef + margin]), self.coef.index, _LIMITS.copy())
 
     def tidy(self, level: float = 0.95, exponentiate: bool = False) -> pd.DataFrame:
         """A row for each term.
@@ -85,11 +88,12 @@ class Estimates(Summarised, Described):
             exponentiate: Give rate or odds ratios. As in R's broom, the estimate and its interval are
                 exponentiated, and the standard error stays on the log scale.
         """
-        table = pd.concat([self.coef, self.se, self.statistic, self.pvalue, self.conf_int(level)], axis=1)
+        # From arrays: aligning pandas objects would take longer than a small fit.
+        columns = {each.name: each.to_numpy() for each in (self.coef, self.se, self.statistic, self.pvalue)}
+        columns["conf_low"], columns["conf_high"] = self.conf_int(level).to_numpy().T
         if exponentiate:
-            ratios = ["estimate", "conf_low", "conf_high"]
-            table[ratios] = np.exp(table[ratios])
-        return table.reset_index()
+            columns |= {name: np.exp(columns[name]) for name in ("estimate", "conf_low", "conf_high")}
+        return pd.DataFrame({"term": self.coef.index} | columns)
 
     def statistics(self) -> dict[str, float]:
         """Measures of fit, by name."""
@@ -137,11 +141,11 @@ class Estimates(Summarised, Described):
         withheld = [
             term for caution in self._first_cautions if caution.withholds_tests for term in caution.terms
         ]
-        return self.coef.index.isin(withheld)
+        return self.coef.index.isin(withheld) if withheld else np.zeros(len(self.coef), dtype=bool)
 
     @property
-    def _testable_se(self) -> pd.Series:
-        return self.se.mask(self._untestable) if self._untestable.any() else self.se
+    def _testable_se(self) -> np.ndarray:
+        return np.where(self._untestable, np.nan, self.se.to_numpy())
 
     # ---- Tests ----
 

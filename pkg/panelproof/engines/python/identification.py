@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from panelproof.engines.python.absorb import Absorber
-from panelproof.engines.python.kernels import group_sums
+from panelproof.engines.python.kernels import group_squares, group_sums
 from panelproof.engines.python.sample import Groups, combine, is_nested
 from panelproof.engines.python.slopes import masses, on_rows, slope_of
 
@@ -25,7 +25,7 @@ def effective_clusters(basis: np.ndarray, transform: np.ndarray, clusters: Group
 
 
 def cluster_leverages(basis: np.ndarray, clusters: Groups) -> np.ndarray:
-    return np.bincount(clusters.codes, np.einsum("ij,ij->i", basis, basis))
+    return group_squares(basis, clusters)
 
 
 def identified_by_one(

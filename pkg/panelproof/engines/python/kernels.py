@@ -12,6 +12,9 @@ from scipy import sparse
 from panelproof.engines.python.sample import Groups
 
 NO_WEIGHTS = np.empty(0)
+_BLOCK = 1024
+# Up to here, a pass for each column costs less than entering an inner loop for each row.
+_FEW_COLUMNS = 3
 _compiled = njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
 
 
@@ -53,13 +56,56 @@ def _add_to_groups(columns: np.ndarray, weights: np.ndarray, codes: np.ndarray, 
 
 
 @_compiled
+def _add_squares(columns: np.ndarray, codes: np.ndarray, sums: np.ndarray) -> None:
+    squares = np.empty(_BLOCK)
+    for start in range(0, len(codes), _BLOCK):
+        groups = codes[start : start + _BLOCK]
+        squares[:] = 0
+        for j in range(len(columns)):
+            column = columns[j, start : start + _BLOCK]
+            for i in range(len(groups)):
+                squares[i] += column[i] * column[i]
+        for i in range(len(groups)):
+            sums[groups[i]] += squares[i]
+
+
+@_compiled
 def _subtract_by_group(columns: np.ndarray, codes: np.ndarray, values: np.ndarray, by: np.ndarray) -> None:
     k, n = columns.shape
     multiplied = len(by) > 0
+    if k <= _FEW_COLUMNS:
+        for j in range(k):
+            column = columns[j]
+            for i in range(n):
+                value = values[np.uint32(codes[i]), j]
+                column[i] -= by[i] * value if multiplied else value
+        return
     for i in range(n):
         group, factor = codes[i], by[i] if multiplied else 1.0
         for j in range(k):
             columns[j, i] -= factor * values[group, j]
+
+
+@_compiled
+def _subtract_fitted(
+    columns: np.ndarray, coef: np.ndarray, outcome: np.ndarray, out: np.ndarray
+) -> np.ndarray:
+    products = np.zeros(len(columns))
+    # A block is still in the cache when it is read again.
+    for start in range(0, len(outcome), _BLOCK):
+        left, given = out[start : start + _BLOCK], outcome[start : start + _BLOCK]
+        for i in range(len(left)):
+            left[i] = given[i]
+        for j in range(len(columns)):
+            column, slope = columns[j, start : start + _BLOCK], coef[j]
+            for i in range(len(left)):
+                left[i] -= slope * column[i]
+        for j in range(len(columns)):
+            column, total = columns[j, start : start + _BLOCK], 0.0
+            for i in range(len(left)):
+                total += column[i] * left[i]
+            products[j] += total
+    return products
 
 
 @_compiled
@@ -143,11 +189,23 @@ def group_sums(
     return sums
 
 
+def group_squares(matrix: np.ndarray, groups: Groups) -> np.ndarray:
+    """The sum of all the squares in each group's rows."""
+    sums = np.zeros(groups.n)
+    _add_squares(_frozen(matrix.T), _frozen(groups.codes), sums)
+    return sums
+
+
 def subtract_by_group(
     matrix: np.ndarray, codes: np.ndarray, values: np.ndarray, by: np.ndarray | None = None
 ) -> None:
     """In place, on a column-major matrix: each row less its group's row of `values`, times `by`."""
     _subtract_by_group(matrix.T, _frozen(codes), _frozen(values), _frozen(by))
+
+
+def subtract_fitted(matrix: np.ndarray, coef: np.ndarray, outcome: np.ndarray, out: np.ndarray) -> np.ndarray:
+    """Write the residuals to `out`, which may be the outcome. Returns their products with the columns."""
+    return _subtract_fitted(_frozen(matrix.T), coef, _frozen(outcome), out)
 
 
 def gather_rows(matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:

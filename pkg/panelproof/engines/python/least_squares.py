@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from panelproof.engines.python.absorb import Absorber
-from panelproof.engines.python.kernels import centre
+from panelproof.engines.python.kernels import centre, subtract_fitted
 from panelproof.engines.python.rank import negligible_norms, orthonormalise
 from panelproof.engines.python.sample import Groups
 from panelproof.engines.python.slopes import spans_constant
@@ -55,14 +55,13 @@ def partial_out(
     return negligible, squares, float(total)
 
 
-def project(basis: np.ndarray, outcome: np.ndarray) -> np.ndarray:
-    """The coefficients on the basis. The outcome becomes its residuals."""
+def project(basis: np.ndarray, outcome: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+    """The coefficients on the basis. It fills `residuals`, which may be the outcome itself."""
     coordinates = basis.T @ outcome
-    outcome -= basis @ coordinates
+    correction = subtract_fitted(basis, coordinates, outcome, residuals)
     # A second pass removes what rounding left of a large mean or a close fit.
-    correction = basis.T @ outcome
-    if correction @ correction > 1e-22 * (outcome @ outcome):
-        outcome -= basis @ correction
+    if correction @ correction > 1e-22 * (residuals @ residuals):
+        subtract_fitted(basis, correction, residuals, residuals)
         coordinates += correction
     return coordinates
 
@@ -74,7 +73,7 @@ def least_squares(
     negligible, spread, total = partial_out(columns, effects, weights, intercept)
     basis, kept, transform = orthonormalise(columns[:, :-1], negligible[:-1])
     residuals = columns[:, -1]
-    coef = transform @ project(basis, residuals)
+    coef = transform @ project(basis, residuals, residuals)
     sums = {"residual": float(residuals @ residuals), "total": total, "within": float(spread[-1])}
     return Solution(basis, transform, coef, residuals, kept, effects, weights, spread[kept], sums)
 
@@ -120,8 +119,8 @@ def two_stage(
     # Only the excluded instruments' coefficients are tested, and any basis for them gives the same test.
     excluded = np.eye(len(usable))[-n_excluded:]
     for position in endogenous:
-        unexplained = columns[:, position].copy()
-        coef = excluded @ project(instruments, unexplained)
+        unexplained = np.empty(len(columns))
+        coef = excluded @ project(instruments, columns[:, position], unexplained)
         if unexplained @ unexplained <= 1e-10 * spread[position]:
             raise EstimationError(
                 "The instruments explain an endogenous regressor exactly. Treat it as exogenous."

@@ -20,7 +20,8 @@ def without_tests(fit: Fit, alone: Sequence[int], vanishing: np.ndarray, what: s
         & ~is_alone,
     }
     for message, chosen in reasons.items():
-        if terms := tuple(fit.coef.index[chosen]):
+        if chosen.any():
+            terms = tuple(fit.coef.index[chosen])
             is_warned = not _nuisance(fit).issuperset(terms)
             yield Caution(message, terms, withholds_tests=True, is_warned=is_warned)
 

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from panelproof.data.coding import Coded
 from panelproof.engines.python.sample import Sample
 from panelproof.errors import (
     DataError,
@@ -25,7 +24,7 @@ from panelproof.estimators.common.prediction import group_labels
 from panelproof.estimators.linear.batches import Job, fit_here, fit_on_cluster
 from panelproof.estimators.linear.fit import LinearFit, Method, fit_model
 from panelproof.estimators.linear.records import CovarianceRequest
-from panelproof.formula.binding import grouping_by
+from panelproof.formula.binding import grouping_by, open_data
 from panelproof.formula.model import BoundModel, RawColumn, spell_level
 from panelproof.formula.samples import read_split
 from panelproof.formula.stepwise import check_count, expand_formula, is_several
@@ -72,7 +71,7 @@ def prepare_fits(call: Arguments, plan: Callable[..., Plan]) -> Prepared[Any]:
     samples = {"": call.subset} if call.split is None or call.fsplit is not None else {}
     if call.split is not None:
         samples |= _split(call, len(formulas))
-    coded: dict[str, Coded] = {}
+    opened = open_data(call.data)
     columns: dict[str, list[RawColumn]] = {sample: [] for sample in samples}
     errors: dict[str, str] = {}
     jobs, finishes = [], {}
@@ -82,7 +81,7 @@ def prepare_fits(call: Arguments, plan: Callable[..., Plan]) -> Prepared[Any]:
             name = f"{formula}; {sample}" if sample else formula
             try:
                 model, method, request, finishes[name] = plan(
-                    formula, subset=subset, coded=coded, is_split=bool(sample)
+                    formula, subset=subset, opened=opened, is_split=bool(sample)
                 )
             except PanelproofError as error:
                 refusals[name] = error

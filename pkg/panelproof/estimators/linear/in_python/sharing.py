@@ -96,7 +96,9 @@ class _SameRows:
     def __init__(self, models: list[BoundModel]) -> None:
         self.models = models
         self._groups: dict[Hashable, Groups] = {}
+        self._keys: dict[BoundModel, list[ColumnKey]] = {}
         self._positions: list[int] | None = None  # of the regressors last used
+        self._widest: list[int] = []  # of those last made orthonormal
         self.support: dict[CovarianceRequest, Covariance] = {}  # for those regressors
 
     @cached_property
@@ -112,6 +114,11 @@ class _SameRows:
     def sample(self, model: BoundModel) -> Sample:
         return _SharedSample(model, self.settled.used, self._groups)
 
+    def keys(self, model: BoundModel) -> list[ColumnKey]:
+        if model not in self._keys:
+            self._keys[model] = plan_columns(self.sample(model), model.regressors, absorbed_intercept=True)
+        return self._keys[model]
+
     @cached_property
     def _demeaned(self) -> tuple[dict[Hashable, int], Any, Any, Any, Any]:
         """Each column's position; the columns; and their negligible norms, within squares and total squares."""
@@ -119,7 +126,7 @@ class _SameRows:
         for model in self.models:
             sample = self.sample(model)
             wanted.setdefault(_outcome_identity(model), (sample, None))
-            for regressor in plan_columns(sample, model.regressors, absorbed_intercept=True):
+            for regressor in self.keys(model):
                 wanted.setdefault(_column_identity(model, regressor), (sample, regressor))
         check_size(self.settled.n, len(wanted))
         columns, totals = np.empty((self.settled.n, len(wanted)), order="F"), np.zeros(len(wanted))
@@ -138,16 +145,33 @@ class _SameRows:
     def _effects(self) -> list[Groups]:
         return [self.settled.groups(grouping) for grouping in self.models[0].fixed_effects]
 
-    def solve(self, model: BoundModel, keys: Sequence[ColumnKey]) -> Solution:
-        places, columns, negligible, spread, totals = self._demeaned
-        positions = [places[_column_identity(model, key)] for key in keys]
+    @cached_property
+    def _designs(self) -> dict[BoundModel, list[int]]:
+        """The positions of each model's regressors."""
+        places = self._demeaned[0]
+        return {m: [places[_column_identity(m, key)] for key in self.keys(m)] for m in self.models}
+
+    def _basis_of(self, positions: list[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """A basis is built from the left, so the first steps of csw() take a part of the last one's."""
+        if not self._widest or self._widest[: len(positions)] != positions:
+            _, columns, negligible, _, _ = self._demeaned
+            longer = (design for design in self._designs.values() if design[: len(positions)] == positions)
+            self._widest = max(longer, key=len)
+            self._whole = orthonormalise(columns.T[self._widest].T, negligible[self._widest])
+        basis, kept, transform = self._whole
+        k = np.count_nonzero(kept < len(positions))
+        return basis[:, :k], kept[:k], transform[:k, :k]
+
+    def solve(self, model: BoundModel) -> Solution:
+        places, columns, _, spread, totals = self._demeaned
+        positions = self._designs[model]
         if positions != self._positions:
-            self._basis = orthonormalise(columns.T[positions].T, negligible[positions])
+            self._basis = self._basis_of(positions)
             self._positions, self.support = positions, {}
         basis, kept, transform = self._basis
         outcome = places[_outcome_identity(model)]
-        residuals = columns[:, outcome].copy()
-        coef = transform @ project(basis, residuals)
+        residuals = np.empty(len(columns))
+        coef = transform @ project(basis, columns[:, outcome], residuals)
         sums = {"residual": residuals @ residuals, "total": totals[outcome], "within": spread[outcome]}
         sums = {name: float(value) for name, value in sums.items()}
         weights = self.settled.weights()
@@ -160,8 +184,7 @@ class _Sharing(PythonLinear):
     def __init__(self, model: BoundModel, rows: _SameRows) -> None:
         self._rows, sample = rows, rows.sample(model)
         if "python" not in model.cache:
-            keys = plan_columns(sample, model.regressors, absorbed_intercept=True)
-            solution = rows.solve(model, keys)
+            solution, keys = rows.solve(model), rows.keys(model)
             refuse_absorbed_outcome(solution)
             model.cache["python"] = State(solution, keys, sample.used, dict(rows.settled.dropped), None)
         super().__init__(model, "feols")
