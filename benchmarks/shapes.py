@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import signal
 
 REGRESSORS = [f"x{j}" for j in range(10)]
 RIGHT = " + ".join(REGRESSORS)
@@ -108,6 +109,31 @@ def simulate(shape):
     frame = frame.assign(**{name: np.where(lacks, np.nan, values) for name, values in outcomes.items()})
     rows = np.flatnonzero(rng.random(n) >= shape.missing)
     return frame.take(rng.permutation(rows) if shape.shuffled else rows).reset_index(drop=True)
+
+
+def with_random_effects(frame, shape):
+    """Outcomes that follow mixed models, and standardised regressors, without which glmer does not converge."""
+    rng, time = np.random.default_rng([shape.seed, 1]), (frame.year - 2000) / shape.periods
+    return frame.assign(
+        **{name: (frame[name] - frame[name].mean()) / frame[name].std() for name in shape.numeric},
+        time=time,
+        growth=frame.y + time * (0.5 + rng.normal(size=shape.units)[frame.id]),
+    )
+
+
+def with_dynamics(frame, shape):
+    """`y` carries over half of its last value."""
+    wide = frame.pivot(index="id", columns="year", values="y").fillna(0)
+    carried = signal.lfilter([1], [1, -0.5], wide)[wide.index.get_indexer(frame.id), frame.year - 2000]
+    return frame.assign(y=np.where(frame.y.isna(), np.nan, carried))
+
+
+def with_cohorts(frame, shape):
+    """`cohort` is the first year of treatment, and 0 for the three units in ten that have none."""
+    rng = np.random.default_rng([shape.seed, 1])
+    onsets = rng.choice(np.arange(2002, 2000 + shape.periods), size=rng.integers(2, 7))
+    cohort = np.where(rng.random(shape.units) < 0.3, 0, rng.choice(onsets, shape.units))[frame.id]
+    return frame.assign(cohort=cohort, y=frame.y + 0.3 * ((cohort > 0) & (frame.year >= cohort)))
 
 
 def with_id_type(frame, id_type):
