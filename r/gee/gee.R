@@ -108,9 +108,42 @@ gee_pooled <- function(problem, family, start) {
   refuse_unsettled_gee()
 }
 
+# Whether plain steps from these `rows` shrink quickly, well clear of a singular correlation. Where they end is not used.
+settles_quickly <- function(problem, layout, family, rows) {
+  if (layout$corstr == "independence") {
+    return(TRUE)
+  }
+  layout$patterns <- rows_by_pattern(layout)
+  before <- Inf
+  for (iteration in 1:20) {
+    alpha <- moment_alpha(problem, layout, rows)
+    if (!isTRUE(min(gee_spectrum(layout, alpha)) > 0.02)) break
+    scoring <- scoring_step(problem, layout, rows, alpha)
+    if (!isTRUE(scoring$size < before / 2)) break
+    if (scoring$size < 0.01) {
+      return(TRUE)
+    }
+    before <- scoring$size
+    rows <- gee_rows(problem, family, rows$coef + scoring$step)
+    if (!is.finite(rows$scale) || !family$validmu(rows$means)) break
+  }
+  FALSE
+}
+
+# A step of Fisher scoring under that correlation, and its size in standard errors.
+scoring_step <- function(problem, layout, rows, alpha) {
+  scaled <- problem$basis * rows$slopes
+  solved <- solve_working(layout, alpha, scaled)
+  score <- drop(crossprod(solved, rows$residuals))
+  step <- solve(crossprod(solved, scaled), score)
+  list(step = step, size = sqrt(abs(sum(step * score)) / mean(rows$residuals^2)))
+}
+
 # NULL where geepack does not converge from these `rows`. Once its numbers overflow, or its correlation is
-# singular, geepack loops for ever, so it takes one iteration at a time.
+# singular, geepack loops for ever. So it takes one iteration at a time unless the way is known to be clear, although
+# each call ends with a covariance that costs ten iterations.
 run_geese <- function(problem, layout, family, rows, alpha) {
+  is_clear <- is.null(alpha) && tryCatch(settles_quickly(problem, layout, family, rows), error = function(condition) FALSE)
   if (is.null(alpha) || length(alpha) != length(layout$estimated)) {
     alpha <- first_alpha(layout, sqrt(problem$weights / rows$scale) * rows$residuals, problem$weights)
   }
@@ -118,13 +151,15 @@ run_geese <- function(problem, layout, family, rows, alpha) {
   # With hundreds of correlations an iteration takes seconds, and a fit that never settles would take an hour.
   # A fit that the Python engine has solved starts at the solution, and needs one or two.
   affordable <- 5e9 / (length(layout$zcor) * as.double(length(layout$estimated)))
-  for (iteration in seq_len(min(300, max(3, affordable)))) {
+  iterations <- min(300, max(3, affordable))
+  at_once <- if (is_clear) min(30, floor(iterations)) else 1
+  for (iteration in seq_len(iterations - at_once + 1)) {
     in_range <- abs(log(rows$scale / first_scale)) < 20 && all(abs(alpha[layout$estimated]) < 1e4)
     if (!isTRUE(in_range && family$validmu(rows$means))) break
     if (min(abs(gee_spectrum(layout, alpha))) < 1e-8) {
       return(list(alpha = alpha))
     }
-    fit <- geese_step(problem, layout, family, rows, alpha)
+    fit <- geese_steps(problem, layout, family, rows, alpha, if (iteration == 1) at_once else 1)
     if (!all(is.finite(fit$coef))) break
     if (fit$settled) {
       return(fit)
@@ -135,7 +170,7 @@ run_geese <- function(problem, layout, family, rows, alpha) {
   NULL
 }
 
-geese_step <- function(problem, layout, family, rows, alpha) {
+geese_steps <- function(problem, layout, family, rows, alpha, at_most) {
   # geepack stops on absolute steps, so coefficients are put in standard errors and the scale on its log.
   unit <- sqrt(mean(rows$residuals^2) / sum(rows$slopes^2))
   estimated <- layout$estimated
@@ -148,7 +183,7 @@ geese_step <- function(problem, layout, family, rows, alpha) {
     waves = if (layout$corstr == "ar1") layout$waves else sequence(layout$sizes),
     b = rows$coef / unit, alpha = alpha[estimated], gm = log(rows$scale), sca.link = "log", family = family,
     corstr = switch(layout$corstr, unstructured = "userdefined", layout$corstr),
-    control = geepack::geese.control(epsilon = max(2e-8, 10 * rows$noise), maxit = 1)
+    control = geepack::geese.control(epsilon = max(2e-8, 10 * rows$noise), maxit = at_most)
   )
   stopifnot(identical(as.integer(fit$clusz), layout$sizes))
   list(

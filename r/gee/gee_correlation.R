@@ -81,6 +81,17 @@ pair_correlations <- function(problem, layout, rows, period_scales) {
   (products / scales)[lower.tri(products)]
 }
 
+# The correlations that the residuals of `rows` have. For AR(1), to two digits.
+moment_alpha <- function(problem, layout, rows) {
+  residuals <- sqrt(problem$weights / rows$scale) * rows$residuals
+  pair_sum <- function(values) sum(rowsum(values, layout$clusters)^2) - sum(values^2)
+  switch(layout$corstr,
+    exchangeable = pair_sum(residuals) / pair_sum(problem$weights),
+    ar1 = first_alpha(layout, residuals, problem$weights),
+    unstructured = pair_correlations(problem, layout, rows, period_scales = FALSE)
+  )
+}
+
 # The inverse working correlation times `columns`. Clusters seen in the same periods share one inverse.
 solve_working <- function(layout, alpha, columns) {
   if (layout$corstr == "independence") {
@@ -97,7 +108,8 @@ solve_working <- function(layout, alpha, columns) {
 # For each pattern of periods, a matrix of row numbers with a column for each cluster.
 rows_by_pattern <- function(layout) {
   members <- split(seq_along(layout$clusters), layout$clusters)
-  spelt <- vapply(members, function(rows) paste(layout$waves[rows], collapse = " "), "")
+  spell <- function(rows) paste(layout$waves[rows], collapse = " ")
+  spelt <- if (layout$corstr == "exchangeable") layout$sizes else vapply(members, spell, "")
   lapply(split(members, spelt), function(alike) do.call(cbind, alike))
 }
 
