@@ -6,6 +6,15 @@
 # `start` is NULL, or the columns, coef, factors and size to begin at. Without one, or where it leads nowhere, R
 # begins at lme4's own fit.
 fit_mixed <- function(model, request, start, limits) {
+  # Whether the default is clustered is settled while R fits, so that fit is kept for a second request.
+  likelihood <- request[names(request) != "vcov"]
+  is_kept <- is.null(start) && identical(model$mixed$likelihood, likelihood)
+  fit <- if (is_kept) model$mixed else search_mixed(model, request, start, limits)
+  model$mixed <- if (is.null(start) && request$vcov == "auto") modifyList(fit, list(likelihood = likelihood))
+  if (request$vcov == "cluster") with_clusters(fit$estimate, fit$problem, fit$terms, request, fit$found) else fit$estimate
+}
+
+search_mixed <- function(model, request, start, limits) {
   need_package("lme4")
   if (request$df == "kenward-roger") need_package("pbkrtest")
   check_choice("family", request$family, c("gaussian", "binomial", "poisson", "negative_binomial"))
@@ -37,7 +46,8 @@ fit_mixed <- function(model, request, start, limits) {
       "outcome varies within groups beyond what the regressors explain."
     )
   }
-  c(describe_mixed(problem, terms, request, found, limits), list(unaided_loglik = unaided))
+  estimate <- c(describe_mixed(problem, terms, request, found, limits), list(unaided_loglik = unaided))
+  list(estimate = estimate, problem = problem, terms = terms, found = found)
 }
 
 with_whole_successes <- function(problem) {
@@ -197,8 +207,7 @@ describe_mixed <- function(problem, terms, request, found, limits) {
     pearson = state$pearson, nagq = request$nagq, iterations = found$iterations, last_step = found$last_step
   )
   add_uncertainty <- if (request$family == "gaussian") with_sensitivity else with_joint
-  estimate <- add_uncertainty(estimate, problem, terms, request, found)
-  if (request$vcov == "cluster") with_clusters(estimate, problem, terms, request, found) else estimate
+  add_uncertainty(estimate, problem, terms, request, found)
 }
 
 # `modes` is effects x groups on the standard normal scale, and crossprod(root) is their conditional covariance.

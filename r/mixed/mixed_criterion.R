@@ -1,7 +1,7 @@
 # lme4's likelihood as a function of a point, through lme4's modular interface.
 #
-# A criterion has `evaluate(point)`, minus the log-likelihood with all constants; `directions(point)`, changes of
-# the coefficients of about one standard error each; and `state(point)`, what the last evaluation left.
+# A criterion has `evaluate(point, with_gradient)`, minus the log-likelihood with all constants; `directions(point)`,
+# changes of the coefficients of about one standard error each; and `state(point)`, what the last evaluation left.
 
 # The outcome, and each term's groups and `columns`: its "basis" or its "design".
 lme4_frame <- function(terms, outcome, columns) {
@@ -65,7 +65,7 @@ lmer_criterion <- function(problem, terms, request) {
   variance <- function() (inner$resp$wrss() + inner$pp$sqrL(1)) / residual_df
   list(
     terms = terms, row_information = 1, inner = inner, random = structure$random,
-    evaluate = function(point) list(value = deviance(lme4_theta(structure, point$factors)) / 2 + constant),
+    evaluate = function(point, ...) list(value = deviance(lme4_theta(structure, point$factors)) / 2 + constant),
     directions = function(point) matrix(0, 0, 0),
     residuals = residuals, residual_df = residual_df,
     fitted_covariance = function() list(variance = variance(), covariance = variance() * chol2inv(inner$pp$RX())),
@@ -102,8 +102,9 @@ glmer_criterion <- function(problem, terms, request) {
   saturated <- saturated_loglik(counts, problem$weights, request$family)
   random_part <- numeric(length(counts))
   last <- Inf
+  rule <- lme4::GHrule(request$nagq)
 
-  evaluate <- function(point) {
+  evaluate <- function(point, with_gradient = FALSE) {
     fixed <- drop(problem$basis %*% point$coef) + problem$offset
     theta <- lme4_theta(structure, point$factors)
     size <- exp(or_else(point$log_size, Inf))
@@ -130,7 +131,8 @@ glmer_criterion <- function(problem, terms, request) {
       value <- value + (response$resDev() - response$aic()) / 2 - saturated(size)
     }
     if (leaves_out_saturated) value <- value - saturated(size)
-    by_row <- if (has_one_intercept(terms) && !is_probit) intercept_gradient(predictor, response, counts, size, request)
+    has_gradient <- with_gradient && has_one_intercept(terms) && !is_probit
+    by_row <- if (has_gradient) intercept_gradient(predictor, response, counts, size, request, rule)
     list(value = value, gradient = if (length(by_row)) -drop(crossprod(problem$basis, by_row)))
   }
   information <- function() response$sqrtWrkWt()^2

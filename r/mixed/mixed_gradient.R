@@ -1,6 +1,6 @@
 # The derivative of the log-likelihood in each row's predictor, for one random intercept, at lme4's modes.
 # Differences of it give the Hessian from 2p evaluations in place of p^2.
-intercept_gradient <- function(predictor, response, counts, size, request) {
+intercept_gradient <- function(predictor, response, counts, size, request, rule) {
   members <- predictor$Zt
   groups <- members@i + 1L
   total <- function(values) as.matrix(members %*% values)
@@ -23,7 +23,6 @@ intercept_gradient <- function(predictor, response, counts, size, request) {
     scores <- counts - mean_at(linear)
     return(scores + (sd * total(scores) - modes)[groups] * mode_moves + spread_moves)
   }
-  rule <- lme4::GHrule(request$nagq)
   distances <- outer(sqrt(variance), rule[, "z"])
   at_nodes <- linear + sd * distances[groups, ]
   means <- mean_at(at_nodes)

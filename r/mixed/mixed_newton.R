@@ -82,16 +82,16 @@ is_flat <- function(covariance) {
 
 # Quasi-Newton steps to the nearest optimum, which spare Newton's method most of its costly Hessians.
 approach_optimum <- function(criterion, point) {
-  centre <- criterion$evaluate(point)
+  centre <- criterion$evaluate(point, with_gradient = TRUE)
   directions <- criterion$directions(point)
   # In these units, as along the directions, one is about a standard error.
   groups <- unlist(lapply(criterion$terms, function(term) rep(max(term$groups), choose(ncol(term$basis) + 1, 2))))
   scales <- variance_scales(criterion, point) / sqrt(c(groups, rep(max(groups), length(point$log_size))))
-  at <- function(change) criterion$evaluate(move_point(point, change, directions, scales))
+  at <- function(change, ...) criterion$evaluate(move_point(point, change, directions, scales), ...)
   rise <- function(change) tryCatch(at(change)$value - centre$value, error = function(condition) Inf)
   axes <- diag(ncol(directions) + length(scales))
   slopes <- function(change) {
-    known <- if (length(centre$gradient)) drop(crossprod(directions, at(change)$gradient))
+    known <- if (length(centre$gradient)) drop(crossprod(directions, at(change, with_gradient = TRUE)$gradient))
     rest <- axes[, seq_len(ncol(axes)) > length(known), drop = FALSE]
     c(known, apply(0.005 * rest, 2, function(step) (rise(change + step) - rise(change - step)) / 0.01))
   }
@@ -104,13 +104,14 @@ approach_optimum <- function(criterion, point) {
 # NULL where it does not converge.
 mixed_newton <- function(criterion, point) {
   for (iteration in 1:80) {
-    centre <- criterion$evaluate(point)
+    centre <- criterion$evaluate(point, with_gradient = TRUE)
     directions <- criterion$directions(point)
     scales <- variance_scales(criterion, point)
     fixed <- seq_len(ncol(directions))
     variances <- length(fixed) + seq_len(length(scales) - length(point$log_size))
     at <- function(change) {
-      found <- if (any(change != 0)) criterion$evaluate(move_point(point, change, directions, scales)) else centre
+      found <- centre
+      if (any(change != 0)) found <- criterion$evaluate(move_point(point, change, directions, scales), with_gradient = TRUE)
       list(value = found$value, gradient = if (length(found$gradient)) drop(crossprod(directions, found$gradient)))
     }
     steps <- c(rep(0.02, length(fixed)), rep(0.003, length(variances)), rep(0.02, length(point$log_size)))

@@ -86,23 +86,31 @@ class _Search:
         if request.nagq is None:
             python = self.python.answer_if_any()
             request = request._replace(nagq=python.nagq if python else _POINTS_FOR_R_ALONE)
-        if request.vcov == "auto" and (python := self.python.answer_if_any()) and python.clustered:
-            request = request._replace(vcov="cluster")
         try:
             with client.while_waiting(self._search_or_refuse):
                 own = in_r.fit_mixed(self._model, request, None)
+            if (settled := self._with_chosen_vcov(request)) != request:
+                own = in_r.fit_mixed(self._model, settled, None)
         except EstimationError:
             if (python := self.python.answer_if_any()) is None:
                 raise
             self._unaided_loglik = -np.inf
-            return in_r.fit_mixed(self._model, request, python)
+            return in_r.fit_mixed(self._model, self._with_chosen_vcov(request), python)
         self._unaided_loglik = own.unaided_loglik
         self._maxima.append(own)
         python = self.python.answer_if_any()
         if python is None or all(check.ok for check in compare_mixed(self._model, own, python)):
             return own
-        second = in_r.fit_mixed(self._model, request, python)
+        second = in_r.fit_mixed(self._model, settled, python)
         return own if own.loglik > second.loglik + SAME_HEIGHT else second
+
+    def _with_chosen_vcov(self, request: MixedRequest) -> MixedRequest:
+        python = self.python.answer_if_any()
+        return (
+            request._replace(vcov="cluster")
+            if request.vcov == "auto" and python and python.clustered
+            else request
+        )
 
     def _search_or_refuse(self) -> None:
         # lme4 would spend minutes on a model past the limits. An error here stops it.

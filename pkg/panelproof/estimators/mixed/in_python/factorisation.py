@@ -63,10 +63,6 @@ class Coupling:
         """The rows in runs, so that no second matrix of the design's size is needed."""
         return [slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(self.columns), _ROWS_AT_ONCE)]
 
-    def add_products(self, sums: np.ndarray, rows: slice, loadings: np.ndarray, matrix: np.ndarray) -> None:
-        """Add U' times a matrix to `sums`, where `loadings` and `matrix` hold only those rows."""
-        _add_products(sums, self.columns[rows], loadings, matrix)
-
     def owners(self, clusters: np.ndarray) -> np.ndarray:
         """Each effect's cluster, from each row's."""
         found = np.empty(self.n_effects, dtype=clusters.dtype)
@@ -97,9 +93,11 @@ class Factor:
         return solved.reshape(right.shape)
 
     def _inverse(self) -> np.ndarray:
-        inverse = np.zeros_like(self._entries)
+        inverse = np.zeros(len(self._entries))
         if self.coupling.n_tail:
-            self.coupling.tail_of(inverse)[:] = linalg.lapack.dpotri(self._tail, lower=True)[0]
+            tail = self.coupling.tail_of(inverse)
+            tail[:] = self._tail
+            tail[:] = linalg.lapack.dpotri(tail, lower=True, overwrite_c=True)[0]
         _invert_lead(self._entries, inverse, *self.coupling.layout)
         return inverse
 
@@ -149,14 +147,6 @@ def _fill_in(
 
 
 @compiled
-def _add_products(sums: np.ndarray, columns: np.ndarray, loadings: np.ndarray, matrix: np.ndarray) -> None:
-    for row in range(len(matrix)):
-        for a in range(columns.shape[1]):
-            for j in range(matrix.shape[1]):
-                sums[columns[row, a], j] += loadings[row, a] * matrix[row, j]
-
-
-@compiled
 def _position(row: int, column: int, indptr: np.ndarray, indices: np.ndarray, n_tail: int) -> int:
     lead = len(indptr) - 1
     if column >= lead:
@@ -198,13 +188,21 @@ def _eliminate(
                 entries[positions[row, a * (a + 1) // 2 + b]] += (
                     weights[row] * loadings[row, a] * loadings[row, b]
                 )
-    for column in range(len(indptr) - 1):
+    lead = len(indptr) - 1
+    for column in range(lead):
         start, stop = indptr[column], indptr[column + 1]
         entries[start] += 1
         for b in range(start + 1, stop):
             multiplier = entries[b] / entries[start]
-            for a in range(b, stop):
-                entries[_position(indices[a], indices[b], indptr, indices, n_tail)] -= multiplier * entries[a]
+            if indices[b] >= lead:
+                first = _position(0, indices[b], indptr, indices, n_tail)
+                for a in range(b, stop):
+                    entries[np.uint64(first + indices[a])] -= multiplier * entries[np.uint64(a)]
+            else:
+                for a in range(b, stop):
+                    entries[_position(indices[a], indices[b], indptr, indices, n_tail)] -= (
+                        multiplier * entries[a]
+                    )
             entries[b] = multiplier
     return entries
 
@@ -233,11 +231,22 @@ def _invert_lead(
         start, stop = indptr[column], indptr[column + 1]
         inverse[start] = 1 / entries[start]
         for b in range(start + 1, stop):
-            for a in range(b, stop):
-                known = inverse[_position(indices[a], indices[b], indptr, indices, n_tail)]
-                inverse[b] -= known * entries[a]
-                if a != b:
-                    inverse[a] -= known * entries[b]
+            # In the tail, a column's entries follow each other and need no search.
+            in_tail, diagonal = (
+                indices[b] >= len(indptr) - 1,
+                _position(indices[b], indices[b], indptr, indices, n_tail),
+            )
+            own, total = entries[b], inverse[diagonal] * entries[b]
+            for a in range(b + 1, stop):
+                at = (
+                    diagonal + indices[a] - indices[b]
+                    if in_tail
+                    else _position(indices[a], indices[b], indptr, indices, n_tail)
+                )
+                known = inverse[np.uint64(at)]
+                total += known * entries[np.uint64(a)]
+                inverse[np.uint64(a)] -= known * own
+            inverse[b] -= total
             inverse[start] -= inverse[b] * entries[b]
 
 

@@ -109,7 +109,7 @@ def _refuse_fractions(problem: Problem) -> None:
 
 def _locate(problem: Problem, peak: Peak) -> Maximum:
     objective, params = peak.objective, peak.optimum.params
-    value = objective.evaluate(params)[0]
+    value = objective.value(params)
     coef = objective.coef if isinstance(objective, Profiled) else params[: objective.n_fixed]
     return Maximum(float(-value), problem.transform @ coef)
 
@@ -129,7 +129,7 @@ def _on_boundary(objective: Objective, terms: Sequence[Term], params: np.ndarray
         [np.where(np.abs(factor).max(axis=0) < 1e-6, 0, factor) for factor in unpack(terms, params[p:])]
     )
     params = np.concatenate([params[:p], theta, params[p + len(theta) :]])
-    return params, objective.evaluate(params)[0]
+    return params, objective.value(params)
 
 
 def _refuse_flat(objective: Objective, optimum: Optimum, n_theta: int) -> None:

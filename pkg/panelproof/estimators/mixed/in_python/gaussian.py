@@ -15,6 +15,7 @@ from panelproof.estimators.common.in_python.separation import weighted_gram
 from panelproof.estimators.common.in_python.terms import Term, natural_scales, pack, principal_axes
 from panelproof.estimators.mixed.in_python.factorisation import Factor
 from panelproof.estimators.mixed.in_python.laplace import by_term, couple, loadings_of
+from panelproof.estimators.mixed.in_python.likelihood import compiled
 from panelproof.estimators.mixed.in_python.optimiser import Objective
 
 
@@ -115,29 +116,33 @@ class GaussianSparse(Profiled):
         self.terms, theta, _ = principal_axes(self.terms, params)
         return theta
 
-    def _columns(self, rows: slice) -> np.ndarray:
-        return np.column_stack([self._basis[rows], self._residuals[rows]])
+    def value(self, params: np.ndarray) -> float:
+        """The gradient needs the factor's inverse, which is most of the work."""
+        return self._solve(params)[0]
 
-    def evaluate(self, params: np.ndarray) -> tuple[float, np.ndarray]:
+    def _solve(self, params: np.ndarray) -> tuple[float, np.ndarray]:
         coupling, loadings = self._coupling, loadings_of(self.terms, params)
-        self._shifts = shifts = np.zeros((coupling.n_effects, self._basis.shape[1] + 1))
+        self._shifts = np.zeros((coupling.n_effects, self._basis.shape[1] + 1))
         try:
             self._factor = Factor(coupling, loadings, self._weights)
         except np.linalg.LinAlgError:
-            return np.inf, np.full(len(params), np.nan)
-        for rows in coupling.runs():
-            coupling.add_products(
-                shifts, rows, loadings[rows], self._columns(rows) * self._weights[rows, None]
-            )
-        self._shifts = shifts = self._factor.solve(shifts)
+            return np.inf, np.empty(0)
+        rows = (self._basis, self._residuals, self._weights, coupling.columns, loadings)
+        _add_scores(*rows, self._shifts)
+        self._shifts = shifts = self._factor.solve(self._shifts)
+        self._sums, designs = np.zeros_like(shifts), np.hstack([term.basis for term in self.terms])
         # M as a sum of squares, since the shorter difference of two cancels where the effects are large.
-        moments, sums = shifts.T @ shifts, np.zeros_like(shifts)
-        for rows in coupling.runs():
-            excess = coupling.matrix(loadings, rows) @ shifts - self._columns(rows)
-            weighted = excess * self._weights[rows, None]
-            moments += weighted.T @ excess
-            coupling.add_products(sums, rows, np.hstack([term.basis[rows] for term in self.terms]), weighted)
-        value, by_moments = self._profile(moments, self._factor.log_determinant)
+        moments = shifts.T @ shifts
+        for run in coupling.runs():
+            excess = _excess(*rows, designs, shifts, self._sums, run.start, run.stop)
+            moments += excess.T @ excess
+        return self._profile(moments, self._factor.log_determinant)
+
+    def evaluate(self, params: np.ndarray) -> tuple[float, np.ndarray]:
+        value, by_moments = self._solve(params)
+        if np.isinf(value):
+            return value, np.full(len(params), np.nan)
+        coupling, shifts, sums = self._coupling, self._shifts, self._sums
         gradient = by_term(self.terms, self._factor.solved_rows() * self._weights[:, None])
         for part, block in zip(gradient, coupling.blocks, strict=True):
             for a, b in zip(*np.tril_indices(len(part)), strict=True):
@@ -146,8 +151,62 @@ class GaussianSparse(Profiled):
         return value, pack(gradient)
 
     def modes(self, params: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-        self.evaluate(params)
+        self._solve(params)
         modes = self._shifts @ self._contrast / self.sigma
         return list(
             zip([modes[block] for block in self._coupling.blocks], self._factor.covariances(), strict=True)
         )
+
+
+@compiled
+def _add_scores(
+    basis: np.ndarray,
+    residuals: np.ndarray,
+    weights: np.ndarray,
+    effects: np.ndarray,
+    loadings: np.ndarray,
+    scores: np.ndarray,
+) -> None:
+    """U'W[X y]."""
+    p = basis.shape[1]
+    for row in range(len(basis)):
+        for a in range(effects.shape[1]):
+            effect, loading = np.uint32(effects[row, a]), weights[row] * loadings[row, a]
+            for j in range(p):
+                scores[effect, j] += loading * basis[row, j]
+            scores[effect, p] += loading * residuals[row]
+
+
+@compiled
+def _excess(
+    basis: np.ndarray,
+    residuals: np.ndarray,
+    weights: np.ndarray,
+    effects: np.ndarray,
+    loadings: np.ndarray,
+    designs: np.ndarray,
+    shifts: np.ndarray,
+    sums: np.ndarray,
+    start: int,
+    stop: int,
+) -> np.ndarray:
+    """Those rows of U shifts - [X y], times the roots of their weights. Z'W times them is added to `sums`."""
+    p, stop = basis.shape[1], min(stop, len(basis))
+    excess = np.empty((stop - start, p + 1))
+    for at in range(stop - start):
+        row = np.uint64(start + at)
+        for j in range(p):
+            excess[at, j] = -basis[row, j]
+        excess[at, p] = -residuals[row]
+        for a in range(effects.shape[1]):
+            effect, loading = np.uint32(effects[row, a]), loadings[row, a]
+            for j in range(p + 1):
+                excess[at, j] += loading * shifts[effect, j]
+        for a in range(effects.shape[1]):
+            effect, design = np.uint32(effects[row, a]), weights[row] * designs[row, a]
+            for j in range(p + 1):
+                sums[effect, j] += design * excess[at, j]
+        root = np.sqrt(weights[row])
+        for j in range(p + 1):
+            excess[at, j] *= root
+    return excess

@@ -51,17 +51,23 @@ class GaussianGrouped(Profiled):
         factor[self._is_free] = params
         return self._turn @ factor
 
+    def value(self, params: np.ndarray) -> float:
+        return self._solve(params)[0]
+
+    def _solve(self, params: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        log_determinant, whitened = _whiten(*self._pooled_groups, self._factor(params))
+        between = whitened[2 * len(self._turn) :].reshape(len(self._within), -1)
+        return *self._profile(self._within + between @ between.T, log_determinant), whitened
+
     def evaluate(self, params: np.ndarray) -> tuple[float, np.ndarray]:
-        roots, projections, counts = self._pooled_groups
-        log_determinant, whitened = _whiten(roots, projections, counts, self._factor(params))
-        q = roots.shape[1]
-        between = whitened[:, 2 * q :]
-        value, by_moments = self._profile(self._within + between.T @ between, log_determinant)
-        gradient = _gradient(whitened, between @ by_moments, counts)
+        value, by_moments, whitened = self._solve(params)
+        between = whitened[2 * len(self._turn) :]
+        weighed = np.tensordot(by_moments, between, 1)
+        gradient = _gradient(whitened, weighed, self._pooled_groups[2])
         return value, (self._turn.T @ gradient)[self._is_free]
 
     def modes(self, params: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-        self.evaluate(params)
+        self._solve(params)
         loadings = self._roots @ self._factor(params)
         covariances = np.linalg.inv(np.eye(len(self._turn)) + loadings.transpose(0, 2, 1) @ loadings)
         residuals = np.einsum("gaj,j->ga", self._projections, self._contrast) / self.sigma
@@ -72,7 +78,10 @@ class GaussianGrouped(Profiled):
 def _pool(
     roots: np.ndarray, patterns: np.ndarray, projections: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Fewer groups with the same cross-products: their R, their B, and how many groups each stands for."""
+    """Fewer groups with the same cross-products: their R, their B, and how many groups each stands for.
+
+    R and B come as columns x rows x groups, so that the kernels' inner loops run over the groups.
+    """
     counts, cells = np.bincount(patterns), projections[0].size
     is_rare = counts[patterns] <= 2 * cells
     parts = [(patterns[is_rare], projections[is_rare], np.ones(is_rare.sum()))]
@@ -83,7 +92,7 @@ def _pool(
             (np.full(cells, pattern), np.reshape(stand_ins, (cells, *projections.shape[1:])), shares)
         )
     kept, pooled, shares = map(np.concatenate, zip(*parts, strict=True))
-    return np.ascontiguousarray(roots[kept]), np.ascontiguousarray(pooled), shares
+    return np.ascontiguousarray(roots[kept].T), np.ascontiguousarray(pooled.T), shares
 
 
 @compiled
@@ -115,48 +124,67 @@ def _orthogonalise(columns: np.ndarray, starts: np.ndarray, q: int) -> np.ndarra
 def _whiten(
     roots: np.ndarray, projections: np.ndarray, counts: np.ndarray, factor: np.ndarray
 ) -> tuple[float, np.ndarray]:
-    """With LL' = I + AA' in each group: the sum of their log-determinants, and each L^-1 [R A B], stacked."""
-    groups, q, width = projections.shape
-    whitened = np.empty((groups * q, 2 * q + width))
-    loadings, lower, log_determinant = np.empty((q, q)), np.empty((q, q)), 0.0
-    for group in range(groups):
+    """With LL' = I + AA' in each group: the sum of their log-determinants, and each L^-1 [R A B]."""
+    width, q, groups = projections.shape
+    whitened, lower = np.zeros((2 * q + width, q, groups)), np.zeros((q, q, groups))
+    log_determinant = 0.0
+    for a in range(q):
+        for b in range(q):
+            for c in range(a, q):
+                _add_multiple(whitened[q + b, a], roots[c, a], factor[c, b])
+    for a in range(q):
+        lower[a, a] = 1
+        for b in range(a + 1):
+            entry = lower[a, b]
+            for c in range(q):
+                _add_products(entry, whitened[q + c, a], whitened[q + c, b], 1.0)
+            for c in range(b):
+                _add_products(entry, lower[a, c], lower[b, c], -1.0)
+            # The diagonal is kept as its reciprocal.
+            for group in range(groups):
+                if a == b:
+                    log_determinant += counts[group] * np.log(entry[group])
+                    entry[group] = 1 / np.sqrt(entry[group])
+                else:
+                    entry[group] *= lower[b, b, group]
+    for j in range(len(whitened)):
         for a in range(q):
-            row = group * q + a
-            for b in range(q):
-                total = 0.0
-                for c in range(a, q):
-                    total += roots[group, a, c] * factor[c, b]
-                whitened[row, b], whitened[row, q + b], loadings[a, b] = roots[group, a, b], total, total
-            for j in range(width):
-                whitened[row, 2 * q + j] = projections[group, a, j]
-            for b in range(a + 1):
-                total = 1.0 if a == b else 0.0
-                for c in range(q):
-                    total += loadings[a, c] * loadings[b, c]
-                for c in range(b):
-                    total -= lower[a, c] * lower[b, c]
-                lower[a, b] = np.sqrt(total) if a == b else total / lower[b, b]
-            for j in range(2 * q + width):
-                total = whitened[row, j]
-                for b in range(a):
-                    total -= lower[a, b] * whitened[group * q + b, j]
-                whitened[row, j] = total / lower[a, a]
-            log_determinant += 2 * counts[group] * np.log(lower[a, a])
+            entry, reciprocals = whitened[j, a], lower[a, a]
+            if j < q or j >= 2 * q:
+                _add_multiple(entry, roots[j, a] if j < q else projections[j - 2 * q, a], 1.0)
+            for b in range(a):
+                _add_products(entry, lower[a, b], whitened[j, b], -1.0)
+            for group in range(groups):
+                entry[group] *= reciprocals[group]
     return log_determinant, whitened
 
 
 @compiled
 def _gradient(whitened: np.ndarray, weighed: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """In the factor. `weighed` is the whitened B times twice the value's derivative in M."""
-    q = len(whitened) // len(counts)
+    q, groups = whitened.shape[1:]
     gradient = np.zeros((q, q))
-    for group in range(len(counts)):
-        for row in range(group * q, group * q + q):
-            for other in range(group * q, group * q + q):
-                weight = counts[group] if row == other else 0.0
-                for j in range(weighed.shape[1]):
-                    weight -= weighed[row, j] * whitened[other, 2 * q + j]
-                for a in range(q):
-                    for b in range(q):
-                        gradient[a, b] += whitened[row, a] * weight * whitened[other, q + b]
+    for row in range(q):
+        for other in range(q):
+            weights = counts.copy() if row == other else np.zeros(groups)
+            for j in range(len(weighed)):
+                _add_products(weights, weighed[j, row], whitened[2 * q + j, other], -1.0)
+            for a in range(q):
+                for b in range(q):
+                    left, right, total = whitened[a, row], whitened[q + b, other], 0.0
+                    for group in range(groups):
+                        total += left[group] * weights[group] * right[group]
+                    gradient[a, b] += total
     return gradient
+
+
+@compiled
+def _add_multiple(totals: np.ndarray, values: np.ndarray, multiple: float) -> None:
+    for at in range(len(totals)):
+        totals[at] += multiple * values[at]
+
+
+@compiled
+def _add_products(totals: np.ndarray, first: np.ndarray, second: np.ndarray, sign: float) -> None:
+    for at in range(len(totals)):
+        totals[at] += sign * first[at] * second[at]

@@ -26,6 +26,9 @@ class Objective:
         """The value and the gradient."""
         raise NotImplementedError
 
+    def value(self, params: np.ndarray) -> float:
+        return self.evaluate(params)[0]
+
     def scales(self, params: np.ndarray) -> np.ndarray:
         """The natural size of a change in each parameter after the coefficients."""
         raise NotImplementedError
@@ -50,12 +53,15 @@ class Objective:
         """The Hessian times a small change."""
         return (self.evaluate(params + change)[1] - self.evaluate(params - change)[1]) / 2
 
-    def hessian(self, params: np.ndarray, exact: bool) -> np.ndarray:
+    def hessian(self, params: np.ndarray, gradient: np.ndarray, exact: bool) -> np.ndarray:
         p, identity = self.n_fixed, np.eye(len(params))
         hessian = np.empty_like(identity)
         hessian[:p, :p] = self.fixed_block(params, exact)
         for at, step in enumerate(1e-4 * self.scales(params), start=p):
-            hessian[:, at] = self.along(params, step * identity[at]) / step
+            change = step * identity[at]
+            # To choose a step, a difference on one side is enough.
+            moved = self.along(params, change) if exact else self.evaluate(params + change)[1] - gradient
+            hessian[:, at] = moved / step
         hessian[p:, :p] = hessian[:p, p:].T
         return (hessian + hessian.T) / 2
 
@@ -120,7 +126,7 @@ def minimise(
             if any(term.width > 1 for term in objective.terms):
                 params = objective.realign(params)
                 value, gradient = objective.evaluate(params)
-            hessian, age = objective.hessian(params, exact), 0
+            hessian, age = objective.hessian(params, gradient, exact), 0
             inverse, downhill = _positive_inverse(objective, params, hessian)
         step = -inverse @ gradient
         size = float(np.sqrt(abs(step @ gradient)))

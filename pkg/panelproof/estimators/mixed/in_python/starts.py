@@ -94,8 +94,11 @@ def _given_variances(
     """The best coefficients and size at these factors, and the value there, to about `tolerance`."""
     p = objective.n_fixed
     params = np.concatenate([params[:p], theta, params[p + len(theta) :]])
+    if not p:
+        value = objective.value(params)
+        return params, value if np.isfinite(value) else np.inf
     value, gradient = objective.evaluate(params)
-    for iteration in range(30 if p and np.isfinite(value) else 0):
+    for iteration in range(30 if np.isfinite(value) else 0):
         if iteration % 3 == 0:
             block = objective.fixed_block(params, exact=False)
             root, failed = linalg.lapack.dpotrf((block + block.T) / 2)

@@ -35,7 +35,7 @@ def gaussian_changes(
     """
 
     def at(theta: np.ndarray) -> np.ndarray:
-        objective.evaluate(theta)
+        objective.value(theta)
         return np.append(objective.covariance, _variances(objective.terms, theta) * objective.sigma**2)
 
     steps = np.diag(1e-4 * objective.scales(params))
