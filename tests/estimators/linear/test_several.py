@@ -80,6 +80,12 @@ def test_fatalities_equal_fixest_in_one_trip(monkeypatch):
             "c(y, y2, gappy) ~ l(x) + csw0(g, i(g, z)) + offset(size) | sw0(id, id + year, id[year])",
             {"weights": "w"},
         ),
+        pytest.param(
+            "feols",
+            "y ~ csw(x, I(2 * x), I(1 * year), z) | id + year",
+            {},
+            marks=pytest.mark.filterwarnings("ignore:Dropped"),
+        ),
         ("feols", "c(y, y2) ~ sw(x, poly(x, 2, raw = TRUE)) | id | endog ~ inst", {}),
         ("fepois", "count ~ sw(l(x), z) | id", {"verify": True}),
         ("feglm", "c(flag, I(y > 0)) ~ x | year", {"verify": True}),

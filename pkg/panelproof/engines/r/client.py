@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
@@ -29,6 +30,7 @@ from panelproof.engines.r.requirements import R_CODE, minimum_versions
 from panelproof.engines.threads import one_blas_thread
 from panelproof.errors import RError, RUnavailableError
 from panelproof.extras import install_line
+from panelproof.progress import waiting_for_r
 
 _MOST_HELD = 3
 _tokens = itertools.count(1)
@@ -80,13 +82,15 @@ class _Worker:
         worker.write_message(self.process.stdin, message)
         for buffer in buffers:
             worker.write_all(self.process.stdin, buffer.view(np.uint8))
+        sent = time.monotonic()
         if task := _meanwhile.get():
             with one_blas_thread(sum(buffer.size for buffer in buffers)):
                 task()
-        # Polars makes a blocked read resume after Ctrl-C, so Python would never get to raise it.
-        while os.name == "posix" and not self._readable.select(0.2):
-            pass
-        number, reply = worker.read_message(self.process.stdout)
+        with waiting_for_r(sent):
+            # Polars makes a blocked read resume after Ctrl-C, so Python would never get to raise it.
+            while os.name == "posix" and not self._readable.select(0.2):
+                pass
+            number, reply = worker.read_message(self.process.stdout)
         if number != self.answered:
             raise RError("R answered another request than the one asked. It restarts on the next call.")
         self.answered += 1

@@ -1,14 +1,17 @@
 """The classic estimators in the R engine."""
 
+from panelproof.engines.r import costs
 from panelproof.engines.r.models import call_on
 from panelproof.estimators.classic.records import Answer, Request
 from panelproof.estimators.common.in_r import read_design, scalars
 from panelproof.estimators.linear.records import Covariance
 from panelproof.estimators.linear.specification import MANY_CLUSTERS
 from panelproof.formula.model import BoundModel
+from panelproof.progress import expect_r_to_take
 
 
 def fit(model: BoundModel, request: Request) -> Answer:
+    expect_r_to_take(costs.plm(model))
     reply = call_on(model, "fit_classic", **request._asdict(), many_clusters=MANY_CLUSTERS)
     (vcov,), found = reply["vcov"], reply["covariance"]
     covariance = Covariance(

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from panelproof.engines.r import client
+from panelproof.engines.r import client, costs
 from panelproof.engines.r.models import read_versions
 from panelproof.estimators.did.records import Decomposition, DidEstimate, DidRequest, Rollout
+from panelproof.progress import expect_r_to_take
 
 
 def long_columns(rollout: Rollout) -> dict[str, np.ndarray]:
@@ -22,6 +23,8 @@ def long_columns(rollout: Rollout) -> dict[str, np.ndarray]:
 
 
 def fit_did(rollout: Rollout, request: DidRequest) -> DidEstimate:
+    rows, periods, cohorts = int(rollout.seen.sum()), len(rollout.periods), len(rollout.onsets)
+    expect_r_to_take(costs.did(request.method, rows, periods, cohorts, len(rollout.covariates)))
     reply = client.call(
         "fit_did",
         {

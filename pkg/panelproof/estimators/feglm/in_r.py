@@ -20,5 +20,9 @@ class RFeglm(RLinear):
             "glm": self.glm._asdict() | {"most_rows": MAX_CONDITIONAL_ROWS}
         }
 
+    @property
+    def family(self) -> str:
+        return self.glm.family
+
     def values(self) -> Values:
         return Values(**self.ask("feglm_values"))

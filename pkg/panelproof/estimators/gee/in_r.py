@@ -1,5 +1,6 @@
 """GEE in the R engine."""
 
+from panelproof.engines.r import costs
 from panelproof.engines.r.models import call_on
 from panelproof.estimators.common.in_r import names_in_r, read_design, scalars
 from panelproof.estimators.gee.records import (
@@ -10,6 +11,7 @@ from panelproof.estimators.gee.records import (
     GeeRequest,
 )
 from panelproof.formula.model import BoundModel
+from panelproof.progress import expect_r_to_take
 
 _LIMITS = {
     "span": MAX_AR1_SPAN,
@@ -23,6 +25,7 @@ _LIMITS = {
 def fit_gee(model: BoundModel, request: GeeRequest, start: GeeEstimate | None) -> GeeEstimate:
     """geepack's estimate. `start` only saves it iterations."""
     begin = start and {"columns": names_in_r(start.design.keys), "coef": start.coef, "alpha": start.alpha}
+    expect_r_to_take(costs.gee(model, request.corstr, int(_LIMITS["cluster"])))
     reply = call_on(model, "fit_gee", request=request._asdict(), start=begin, limits=_LIMITS)
     return GeeEstimate(
         design=read_design(model, reply["design"]),

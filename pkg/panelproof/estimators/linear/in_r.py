@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from panelproof.engines.limits import MAX_DUMMIES, MAX_DUMMY_CELLS
+from panelproof.engines.r import costs
 from panelproof.engines.r.models import call_on, call_on_each, column_keys, read_sample, read_versions
 from panelproof.errors import LimitError
 from panelproof.estimators.linear.bootstrap_records import (
@@ -29,6 +30,7 @@ from panelproof.estimators.linear.records import (
     Values,
 )
 from panelproof.formula.model import BoundModel
+from panelproof.progress import expect_r_to_take
 
 MAX_DRAWN_CELLS = 10**9
 
@@ -73,6 +75,7 @@ def fit_together(engines: Sequence["RLinear"], requests: Sequence[CovarianceRequ
         engine.arguments("describe_fit", {"request": _describe_request(request)})
         for engine, request in zip(engines, requests, strict=True)
     ]
+    expect_r_to_take(sum(engine.seconds_to_fit() for engine in engines))
     replies = call_on_each([engine.model for engine in engines], engines[0].function, questions)
     for engine, request, reply in zip(engines, requests, replies, strict=True):
         engine.replies[request] = reply
@@ -91,8 +94,18 @@ class RLinear:
         limits = {"levels": MAX_DUMMIES, "cells": float(MAX_DUMMY_CELLS)}
         return {"estimator": self.estimator, "limits": limits, "question": question, "arguments": own}
 
+    @property
+    def family(self) -> str:
+        return "poisson" if self.estimator == "fepois" else "gaussian"
+
+    def seconds_to_fit(self) -> float:
+        """None are needed where the worker has the fit."""
+        is_held = "r" in (self.model.same_fit_as or self.model).cache
+        return 0 if is_held else costs.fixest(self.model, self.family)
+
     def ask(self, question: str, **arguments: Any) -> Any:
         """Call an R function whose first argument is the fitted state."""
+        expect_r_to_take(self.seconds_to_fit())
         return call_on(self.model, self.function, **self.arguments(question, arguments))
 
     def fit(self, request: CovarianceRequest) -> tuple[Estimate, Covariance]:
@@ -132,6 +145,14 @@ class RLinear:
 
     def wald_p_values(self, request: WaldRequest) -> np.ndarray:
         described = request._asdict() | {"draws": _describe_draws(request.draws)}
+        expect_r_to_take(
+            costs.bootstrap(
+                request.draws.count,
+                request.draws.n_clusters,
+                request.contrasts.shape[1],
+                request.distances.size,
+            )
+        )
         return self.ask("wald_p_values", request=described, rules={"tie": TIE})
 
     def inflation_factors(self) -> np.ndarray:
@@ -152,6 +173,9 @@ class RLinear:
     def bootstrap(self, request: BootstrapRequest) -> BootstrapAnswer:
         described = request._asdict() | CONVENTIONS[request.ssc]._asdict()
         described["draws"] = _describe_draws(request.draws)
+        expect_r_to_take(
+            costs.bootstrap(request.draws.count, request.draws.n_clusters, len(request.contrast))
+        )
         rules = {"grid": GRID, "bisections": BISECTIONS, "tie": TIE}
         reply = self.ask("wild_bootstrap", request=described, rules=rules)
         return BootstrapAnswer(

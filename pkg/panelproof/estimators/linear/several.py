@@ -29,7 +29,7 @@ from panelproof.formula.model import BoundModel, RawColumn, spell_level
 from panelproof.formula.samples import read_split
 from panelproof.formula.stepwise import check_count, expand_formula, is_several
 from panelproof.preparing import Prepared
-from panelproof.progress import progress_bar
+from panelproof.progress import one_wait, progress_bar
 from panelproof.results.several import SeveralFits
 
 
@@ -160,7 +160,7 @@ def _fit_all(
     else:
         ends = fit_on_cluster(alike, call.engine, call.verify, call.client)
     found: dict[str, Any] = {}
-    with progress_bar("Fitting", len(jobs), " fits") as bar:
+    with one_wait(), progress_bar("Fitting", len(jobs), " fits") as bar:
         for name, end in ends:
             try:
                 found[name] = finishes[name](partial(_announced, call, name, end))

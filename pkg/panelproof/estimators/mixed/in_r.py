@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from panelproof.engines.r import costs
 from panelproof.engines.r.models import call_on, column_keys
 from panelproof.estimators.common.in_r import names_in_r, read_design, scalars
 from panelproof.estimators.common.records import MAX_EFFECTS_PER_ROW
@@ -17,6 +18,7 @@ from panelproof.estimators.mixed.records import (
     Sensitivity,
 )
 from panelproof.formula.model import BoundModel
+from panelproof.progress import expect_r_to_take
 
 _LIMITS = {
     "effects": MAX_EFFECTS_PER_ROW,
@@ -33,6 +35,7 @@ def fit_mixed(model: BoundModel, request: MixedRequest, start: MixedEstimate | N
         "factors": [component.factor / start.sigma for component in start.components],
         "size": float(start.size),
     }
+    expect_r_to_take(costs.mixed(model, request.family, request.nagq or 1, request.df == "kenward-roger"))
     reply = call_on(model, "fit_mixed", request=request._asdict(), start=begin, limits=_LIMITS)
     return _read(model, reply)._replace(unaided_loglik=None if start else reply["unaided_loglik"].item())
 
