@@ -239,13 +239,13 @@ def test_data360_attributes_split_no_series_wherever_they_stand(tmp_path, seed):
 @pytest.mark.parametrize(("code", "label"), [("", "_LABEL"), ("_ID", "_NAME")])
 def test_data360_with_years_across(tmp_path, code, label):
     (path := tmp_path / "WB_BEDS_WIDEF.csv").write_text(
-        f"FREQ{code},REF_AREA{code},REF_AREA{label},INDICATOR{code},INDICATOR{label},SEX{code},"
+        f"DATABASE_ID,FREQ{code},REF_AREA{code},REF_AREA{label},INDICATOR{code},INDICATOR{label},SEX{code},"
         "UNIT_MULT,OBS_STATUS,2000,2001\n"
-        "A,KEN,Kenya,WB_BEDS,Beds,F,0,A,1.5,\n"
-        "A,KEN,Kenya,WB_BEDS,Beds,F,0,E,,2.25\n"
-        "A,PER,Peru,WB_BEDS,Beds,F,3,A,3.5,4\n"
-        "A,PER,Peru,WB_BEDS,Beds,M,3,A,4.5,\n"
-        "A,WLD,World,WB_BEDS,Beds,F,0,A,9,9\n"
+        "WB,A,KEN,Kenya,WB_BEDS,Beds,F,0,A,1.5,\n"
+        "WB,A,KEN,Kenya,WB_BEDS,Beds,F,0,E,,2.25\n"
+        "WB,A,PER,Peru,WB_BEDS,Beds,F,3,A,3.5,4\n"
+        "WB,A,PER,Peru,WB_BEDS,Beds,M,3,A,4.5,\n"
+        "WB,A,WLD,World,WB_BEDS,Beds,F,0,A,9,9\n"
     )
     panel = pp.read_panel(path, flags=True)
     assert panel.data.drop(columns="WB_BEDS_M_flag").astype(object).fillna("").to_dict("list") == {

@@ -93,17 +93,20 @@ def _flags(header: list[str]) -> tuple[str, ...]:
 def _data360(header: list[str]) -> Layout | None:
     """The World Bank's Data360 has one set of dimensions, and puts attributes anywhere."""
 
+    following = _with_labels(header) if _first(header, "STRUCTURE_NAME") else {}
+
     def labels_of(name: str) -> str | None:
         # Its earlier files have REF_AREA_ID beside REF_AREA_NAME.
-        return _first(header, f"{name}_LABEL", f"{name.upper().removesuffix('_ID')}_NAME")
+        return _first(header, f"{name}_LABEL", f"{name.upper().removesuffix('_ID')}_NAME") or following.get(
+            name
+        )
 
     area = _first(header, "REF_AREA", "REF_AREA_ID")
     time, value = _first(header, "TIME_PERIOD"), _first(header, "OBS_VALUE")
     values = {value: ""} if time and value else {name: name for name in header if re.fullmatch(PERIOD, name)}
-    is_marked = _first(header, "COMP_BREAKDOWN_1", "COMP_BREAKDOWN_1_ID")
     # A wide file may leave out the dimensions that it does not use.
-    is_wide = not time and _first(header, "INDICATOR", "INDICATOR_ID")
-    if not (area and values and (is_wide or (is_marked and time and value))):
+    marks = ("COMP_BREAKDOWN_1", "COMP_BREAKDOWN_1_ID", *(() if time else ("DATABASE_ID",)))
+    if not (area and values and _first(header, *marks)) or (time and not value):
         return None
     dimensions = {name: labels_of(name) for name in header if re.fullmatch(_DATA360_DIMENSION, name)}
     multiplier = _first(header, "UNIT_MULT")
