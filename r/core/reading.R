@@ -87,6 +87,9 @@ as_terms <- function(tree, variables) {
   if (length(tree$values) || length(tree$signs) || head %in% c("+", "-", "*", "/", ":", "(")) {
     return(as_call(tree, function(operand) as_terms(operand, variables)))
   }
+  if (head == "^" && identical(tree$operands[[1]]$head, "(")) {
+    return(call("^", as_terms(tree$operands[[1]], variables), as_call(tree$operands[[2]])))
+  }
   if (head %in% c("|", "||")) {
     return(call(head, as_terms(tree$operands[[1]], variables), as_groups(tree$operands[[2]], variables)))
   }

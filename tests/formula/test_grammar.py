@@ -90,7 +90,7 @@ def test_random_effects_expand_as_in_lme4():
         ("y ~ I(__import__('os').getcwd())", "Cannot read"),
         ("y ~ x; z", "';' has no meaning"),
         ("y ~ np.logg(size)", "Did you mean 'log'"),
-        ("y ~ (x + z)^2", "not a term"),
+        ("y ~ (x + z)^2", "a square to fixest"),
         ("y ~ x +", "it ends"),
         ("y ~ `x", "never closed"),
         ("y ~ .", "Name the regressors"),

@@ -1,4 +1,4 @@
-"""The samples of a split, and lme4's names for covariances, against the R packages."""
+"""The samples of a split, powers of sums and lme4's names for covariances, against the R packages."""
 
 import numpy as np
 import pytest
@@ -14,12 +14,15 @@ QUICK = {"engine": "python", "verify": False}
 CURVES = "y ~ poly(x, 2) + scale(w) | id"
 DIAGONAL = "y ~ x + diag(1 + x | id) + us(1 | year)"
 
+CROSSED = "y ~ (x + w + g + year)^2 - x:w"
+
 
 @pytest.fixture(scope="module")
 def in_r():
     return run_r(
         f"fits <- fixest::feols({CURVES}, d, subset = ~year > 2001, split = ~area %drop% 'we')\n"
         'emit("curves", t(sapply(as.list(fits), coef)))\n'
+        f'found <- coef(lm({CROSSED}, d)); emit("crossed", found); emit("names", names(found))\n'
         f'emit("diagonal", coef(summary(lme4::lmer({DIAGONAL}, d)))[, 1:2])',
         d=DATA,
     )
@@ -55,6 +58,16 @@ def test_keep_and_drop(split, expected):
 def test_a_choice_that_is_unclear_is_refused(choice, why):
     with pytest.raises(OptionError, match=why):
         pp.feols("y ~ x", DATA, split=f"area {choice}", **QUICK)
+
+
+def test_a_power_of_a_sum_crosses_its_terms_as_in_lm(in_r):
+    fit = pp.lsdv(CROSSED, DATA, vcov="iid")
+    assert fit.verification.ok, fit.verification
+    assert list(fit.coef.index) == in_r["names"]
+    np.testing.assert_allclose(fit.coef, in_r["crossed"], rtol=1e-6)
+    for estimator, text in [(pp.feols, CROSSED), (pp.lsdv, "y ~ (x + 1)^2"), (pp.lsdv, "y ~ (x - w)^2")]:
+        with pytest.raises(FormulaError, match=r"in I\(\)"):
+            estimator(text, DATA)
 
 
 @pytest.mark.filterwarnings("ignore::panelproof.errors.PanelproofWarning")

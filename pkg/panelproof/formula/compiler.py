@@ -115,6 +115,11 @@ class Compiler:
 
     def block(self, terms: Terms, reader: str, absorbed_intercept: bool) -> Block:
         """The variables of each term, as `reader` takes them there."""
+        if reader == "fixest" and terms.power:
+            raise FormulaError(
+                f"{spell(terms.power)[:200]} is a square to fixest, and interactions to lm. "
+                "Wrap it in I() for the square, or cross the terms with * or :."
+            )
         role = "plain" if reader == "fixest" and self._is_all_numbers(terms) else "regressor"
         positions = {node: self._basis(node) or [self._variable(node, role)] for node in terms.variables}
         # A term with a basis becomes a term for each of its columns, of which the first varies fastest.

@@ -23,6 +23,7 @@ class Terms:
     intercept: bool = True
     variables: tuple[Node, ...] = ()
     is_one_column: bool = False  # as each term of diag() must be
+    power: Node | None = None  # any (a + b)^2, which lm crosses and fixest squares
 
 
 @dataclass(frozen=True)
@@ -187,6 +188,7 @@ class _Expansion:
     seen: dict[Node, int] = field(default_factory=dict)
     offsets: list[Node] = field(default_factory=list)
     random_effects: list[RandomEffect] = field(default_factory=list)
+    power: Node | None = None
 
     def finish(self, node: Node) -> Terms:
         terms = sorted(self.expand(node, outermost=True), key=len)
@@ -195,6 +197,7 @@ class _Expansion:
             tuple(tuple(sorted(term, key=self.seen.__getitem__)) for term in terms),
             self.intercept,
             tuple(variable for variable in self.seen if variable in used),
+            power=self.power,
         )
 
     def expand(self, node: Node, outermost: bool = False) -> list[Term]:
@@ -223,6 +226,14 @@ class _Expansion:
                 return self.expand(inner, outermost)
             case Binary(":" | "*" | "/" as operator, left, right):
                 return self._cross(operator, self.expand(left), self.expand(right))
+            case Binary("^", Group(Sum(_, rest) as inner), Literal(float(degree))) if (
+                degree.is_integer() and degree > 0 and all(sign == "+" for sign, _ in rest)
+            ):
+                self.power = node
+                terms = factors = self.expand(inner)
+                for _ in range(min(int(degree), len(factors)) - 1):
+                    terms = _products(factors, terms)
+                return terms
             case Binary("^", Name() | Call(), Literal(float()) | Unary() | Group()):
                 # fixest reads x^2 as the square. lm reads it as x, which nobody means.
                 return self._variables(Call("I", (node,)))
