@@ -210,7 +210,8 @@ def _match_bootstraps(columns: Mapping[str, Estimates], given: Any) -> dict[str,
     for name, tests in found.items():
         if not all(isinstance(test, SecondTest) and test.is_of(columns[name]) for test in tests):
             raise OptionError(
-                f"The bootstrap for column {name!r} is not a wild_bootstrap of that column's fit."
+                f"The bootstrap for column {name!r} is not a wild_bootstrap of that column's fit. "
+                "For a joint one, put its p_value in rows=."
             )
     return found
 

@@ -255,9 +255,12 @@ class JointBootstrap(Summarised, Described):
 
     works: ClassVar[Mapping[str, str]] = _WORKS
 
-    def as_table(self) -> pd.DataFrame:
+    def tidy(self) -> pd.DataFrame:
         row = {"statistic": self.statistic, "restrictions": len(self.restrictions), "p_value": self.p_value}
         return pd.DataFrame([row])
+
+    def as_table(self) -> pd.DataFrame:
+        return self.tidy()
 
     def sentences(self) -> Iterator[str]:
         yield (
