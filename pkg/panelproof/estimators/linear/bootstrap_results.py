@@ -274,8 +274,9 @@ class JointBootstrap(Summarised, Described):
 
     def summary(self) -> Summary:
         draws = self.draws
+        chance = f"p = {self.p_value:.4g}" if self.p_value else "which no draw exceeds"
         facts = {
-            "Test": f"F = {self.statistic:.4g}, p = {self.p_value:.4g}",
+            "Test": f"F = {self.statistic:.4g}, {chance}",
             "Method": "restricted" if self.impose_null else "unrestricted",
             "Weights": f"{draws.kind.title()}, by {self.cluster} ({draws.n_clusters:,} clusters)",
             "Draws": f"{draws.count:,}; {'all that are possible' if draws.enumerated else f'seed {draws.seed}'}",
