@@ -12,7 +12,7 @@ DIFFERENCES = (
     "With fixed effects, `0 +` and `- 1` change nothing. In `y ~ (1 | id) - 1 + x` the minus counts, where "
     "lme4 loses it.",
     "`x^2`, lags and `i()` mean in every estimator what they mean in fixest, and `i()` can be crossed with "
-    "any factor. `(a + b)^2` is refused, since fixest and `lm` read it differently.",
+    "any factor.",
     "`x:(z > 0)` is `x:I(z > 0)`, where fixest computes `x * z > 0`, and `%in%` is always a condition, never "
     'nesting. A column whose name contains "factor" is read as any other.',
     "Names keep the formula's spelling and order, where fixest may write `I(I(x^2))`, `fit_d`, or `x:g::a` "
