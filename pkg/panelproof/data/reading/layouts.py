@@ -97,9 +97,8 @@ def _data360(header: list[str]) -> Layout | None:
 
     def labels_of(name: str) -> str | None:
         # Its earlier files have REF_AREA_ID beside REF_AREA_NAME.
-        return _first(header, f"{name}_LABEL", f"{name.upper().removesuffix('_ID')}_NAME") or following.get(
-            name
-        )
+        named = _first(header, f"{name}_LABEL", f"{name.upper().removesuffix('_ID')}_NAME")
+        return named or following.get(name)
 
     area = _first(header, "REF_AREA", "REF_AREA_ID")
     time, value = _first(header, "TIME_PERIOD"), _first(header, "OBS_VALUE")
