@@ -22,7 +22,7 @@ covariance_from_deviance <- function(fit, deviance) {
   inner <- environment(deviance)
   settled <- function(at) {
     deviance(at)
-    inner$lp0 <- inner$resp$eta - inner$baseOffset
+    assign("lp0", inner$resp$eta - inner$baseOffset, inner)
     deviance(at)
   }
   theta <- lme4::getME(fit, "theta")
@@ -58,7 +58,7 @@ variance_gap <- function(variances, reported_sds, floors) {
 }
 
 # Of each column of X: the groups less the columns that they inform, or the same for rows within groups. Groups inform
-# a column that is a random effect's column times something constant in each group.
+# a column that is a random effect's column times something constant in each group, or one that varies mostly between them.
 between_within <- function(X, terms) {
   df <- rep(Inf, ncol(X))
   most <- 0
@@ -69,6 +69,10 @@ between_within <- function(X, terms) {
       multiples <- rowsum(X * z, groups) / pmax(drop(rowsum(z^2, groups)), 1e-300)
       gaps <- abs(X - multiples[groups, , drop = FALSE] * z)
       is_between <- apply(gaps, 2, max) <= 1e-11 * apply(abs(X), 2, max)
+      if (all(z == 1)) {
+        centred <- scale(X, scale = FALSE)
+        is_between <- is_between | colSums(rowsum(centred, groups)^2 / tabulate(groups)) > (0.5 + 1e-9) * colSums(centred^2)
+      }
       df[is_between] <- pmin(df[is_between], max(groups) - sum(is_between))
     }
   }

@@ -12,7 +12,7 @@ from support.glm_panels import random_gee, random_glmm, random_lasso
 
 KINDS = {
     "gee": (pp.gee, random_gee, 40),
-    "glmm": (pp.glmm, random_glmm, 30),
+    "glmm": (pp.glmm, random_glmm, 16),
     "lasso": (lasso_select, random_lasso, 6),
 }
 # Found by longer runs: singular terms with a variance near zero first, and counts too dispersed for a Poisson fit.

@@ -42,7 +42,7 @@ def one_more_degree_of_freedom(original):
     [
         (
             expressions.Evaluator,
-            "_rows_earlier",
+            "rows_earlier",
             lambda _: lambda self, k: np.arange(self.model.n_rows) - k,
             "rows used",
         ),

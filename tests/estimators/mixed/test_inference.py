@@ -187,3 +187,14 @@ def test_a_term_that_one_cluster_identifies_has_no_clustered_test():
 def test_refusals(options, words):
     with pytest.raises(OptionError, match=words):
         pp.glmm("poisson ~ x + (1 | id) + (1 | rater)", FRAME, **options)
+
+
+def test_a_regressor_that_barely_varies_within_groups_is_tested_against_the_groups():
+    rng, unit = np.random.default_rng(0), np.repeat(np.arange(8), 10)
+    within, level = rng.normal(size=80), rng.normal(size=(2, 8))[:, unit]
+    frame = pd.DataFrame({"id": unit, "x": level[0] + 0.02 * within, "z": rng.normal(size=80)})
+    frame["y"] = rng.poisson(np.exp(1 + 0.5 * level[1]))
+    fit = pp.glmm(
+        "y ~ x + z + (1 | id)", frame, family="poisson", vcov="model", engine="python", verify=False
+    )
+    assert fit.df.tolist() == [8 - 2, 8 - 2, 80 - 8 - 1]

@@ -60,6 +60,14 @@ def informed_by_groups(columns: np.ndarray, random: np.ndarray, groups: Groups) 
     return found
 
 
+def mostly_between(columns: np.ndarray, groups: Groups) -> np.ndarray:
+    """Whether most of each column's variance is that of its groups' means."""
+    centred = np.asfortranarray(columns - columns.mean(axis=0))
+    between = (1 / groups.sizes) @ np.square(group_sums(centred, groups.codes, groups.n))
+    # A design that splits the variance evenly must not be decided by rounding.
+    return between > (0.5 + 1e-9) * np.square(centred).sum(axis=0)
+
+
 def between_within(model: BoundModel, estimate: MixedEstimate) -> np.ndarray:
     """Of each coefficient: the groups less the coefficients that they inform, or the same for rows within groups."""
     sample = Sample(model, estimate.design.used)
@@ -68,7 +76,10 @@ def between_within(model: BoundModel, estimate: MixedEstimate) -> np.ndarray:
     for block, component in zip(model.random_effects, estimate.components, strict=True):
         groups = sample.groups(block.grouping)
         most = max(most, groups.n)
-        for is_between in informed_by_groups(columns, fill_columns(sample, component.keys), groups):
+        informed = informed_by_groups(columns, fill_columns(sample, component.keys), groups)
+        for is_between, key in zip(informed, component.keys, strict=True):
+            if not key:
+                is_between |= mostly_between(columns, groups)
             df[is_between] = np.minimum(df[is_between], groups.n - is_between.sum())
     is_within = np.isinf(df)
     # Where most groups have one row, a column that varies within the others is still informed by them all.

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from panelproof.engines.python.design import fill_columns
-from panelproof.engines.python.kernels import group_sums
 from panelproof.engines.python.sample import Sample
 from panelproof.errors import joined, listing
 from panelproof.estimators.common.cautions import few_clusters, lagged_outcome, without_tests
+from panelproof.estimators.mixed.degrees_of_freedom import mostly_between
 from panelproof.estimators.mixed.inference import describe_excess
 from panelproof.estimators.mixed.records import is_overdispersed
 from panelproof.results.cautions import Caution
@@ -97,13 +97,11 @@ def _rests_on_few_groups(fit: "GlmmFit") -> np.ndarray:
     """Whether each coefficient has a random slope over few groups, or varies mostly between them."""
     sample = Sample(fit.model, fit.used)
     columns = fill_columns(sample, list(fit.keys))
-    columns -= columns.mean(axis=0)
     found = np.zeros(len(fit.keys), dtype=bool)
     for block, random in zip(fit.model.random_effects, fit.random_keys, strict=True):
         groups = sample.groups(block.grouping)
         if groups.n < _FEW_GROUPS:
-            between = (1 / groups.sizes) @ np.square(group_sums(columns, groups.codes, groups.n))
-            found |= between > np.square(columns).sum(axis=0) / 2
+            found |= mostly_between(columns, groups)
             found |= [key in random for key in fit.keys]
     return found
 
