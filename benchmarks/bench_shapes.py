@@ -145,7 +145,6 @@ CASES = {
         ("id",),
         "plm",
         adapt=with_dynamics,
-        tolerance=0.05,  # plm's general inverse discards real instruments
         fixed=(("factor_levels", 0),),
     ),
     # Where rows are missing, att_gt computes another estimator.

@@ -111,11 +111,17 @@ def simulate(shape):
     return frame.take(rng.permutation(rows) if shape.shuffled else rows).reset_index(drop=True)
 
 
-def with_random_effects(frame, shape):
-    """Outcomes that follow mixed models, and standardised regressors, without which glmer does not converge."""
-    rng, time = np.random.default_rng([shape.seed, 1]), (frame.year - 2000) / shape.periods
+def _standardised(frame, shape):
+    """On columns in very different units, glmer does not converge and pgmm discards instruments."""
     return frame.assign(
-        **{name: (frame[name] - frame[name].mean()) / frame[name].std() for name in shape.numeric},
+        **{name: (frame[name] - frame[name].mean()) / frame[name].std() for name in shape.numeric}
+    )
+
+
+def with_random_effects(frame, shape):
+    """`growth` has a random slope of `time`."""
+    rng, time = np.random.default_rng([shape.seed, 1]), (frame.year - 2000) / shape.periods
+    return _standardised(frame, shape).assign(
         time=time,
         growth=frame.y + time * (0.5 + rng.normal(size=shape.units)[frame.id]),
     )
@@ -125,7 +131,7 @@ def with_dynamics(frame, shape):
     """`y` carries over half of its last value."""
     wide = frame.pivot(index="id", columns="year", values="y").fillna(0)
     carried = signal.lfilter([1], [1, -0.5], wide)[wide.index.get_indexer(frame.id), frame.year - 2000]
-    return frame.assign(y=np.where(frame.y.isna(), np.nan, carried))
+    return _standardised(frame, shape).assign(y=np.where(frame.y.isna(), np.nan, carried))
 
 
 def with_cohorts(frame, shape):
