@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
+from panelproof.engines.threads import blas_threads_for
 from panelproof.errors import DataError
 
 _ROWS_AT_ONCE = 16_384
@@ -23,7 +24,8 @@ def orthonormalise(matrix: np.ndarray, negligible: np.ndarray) -> tuple[np.ndarr
 
     `matrix` is column-major, and the basis is written over it.
     """
-    gram = matrix.T @ matrix
+    with blas_threads_for(matrix.size * matrix.shape[1]):
+        gram = matrix.T @ matrix
     norms = np.sqrt(np.diag(gram))
     kept = np.flatnonzero(norms > negligible)
     if len(kept) == 0:
@@ -50,9 +52,10 @@ def orthonormalise(matrix: np.ndarray, negligible: np.ndarray) -> tuple[np.ndarr
 def _divide(matrix: np.ndarray, triangle: np.ndarray) -> np.ndarray:
     """Multiply in place by the triangle's inverse, and return that."""
     inverse = linalg.lapack.dtrtri(triangle)[0]
-    for start in range(0, len(matrix), _ROWS_AT_ONCE):
-        rows = matrix[start : start + _ROWS_AT_ONCE].T
-        rows[:] = inverse.T @ rows
+    with blas_threads_for(matrix.size * matrix.shape[1]):
+        for start in range(0, len(matrix), _ROWS_AT_ONCE):
+            rows = matrix[start : start + _ROWS_AT_ONCE].T
+            rows[:] = inverse.T @ rows
     return inverse
 
 

@@ -27,7 +27,6 @@ from panelproof.engines.r.location import Launch, scratch_root
 from panelproof.engines.r.platforms import WITHOUT_R
 from panelproof.engines.r.provision import add_suggested, ensure_r
 from panelproof.engines.r.requirements import R_CODE, minimum_versions
-from panelproof.engines.threads import one_blas_thread
 from panelproof.errors import RError, RUnavailableError
 from panelproof.extras import install_line
 from panelproof.progress import waiting_for_r
@@ -84,8 +83,7 @@ class _Worker:
             worker.write_all(self.process.stdin, buffer.view(np.uint8))
         sent = time.monotonic()
         if task := _meanwhile.get():
-            with one_blas_thread(sum(buffer.size for buffer in buffers)):
-                task()
+            task()
         with waiting_for_r(sent):
             # Polars makes a blocked read resume after Ctrl-C, so Python would never get to raise it.
             while os.name == "posix" and not self._readable.select(0.2):

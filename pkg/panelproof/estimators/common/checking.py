@@ -5,6 +5,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from panelproof.engines.r import client
 from panelproof.engines.r.platforms import WITHOUT_R
+from panelproof.engines.threads import one_blas_thread
 from panelproof.errors import (
     DisagreementWarning,
     OptionError,
@@ -60,6 +61,7 @@ class Once(Generic[Answer]):
         return self._answers[0]
 
 
+@one_blas_thread()
 def run_checked(
     engine: str,
     verify: bool,

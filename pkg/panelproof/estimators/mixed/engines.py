@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from panelproof.engines.r import client
+from panelproof.engines.threads import one_blas_thread
 from panelproof.errors import EstimationError, LimitError
 from panelproof.estimators.common.checking import Checked, Once, run_checked
 from panelproof.estimators.mixed import in_r as in_r
@@ -28,8 +29,9 @@ def run_mixed(model: BoundModel, request: MixedRequest, engine: str, verify: boo
             compare=partial(compare_mixed, model),
         )
     search = _Search(model, request)
-    if engine == "r" or (verify and search.python.answer_if_any()):
-        search.reconcile()
+    with one_blas_thread():
+        if engine == "r" or (verify and search.python.answer_if_any()):
+            search.reconcile()
     return run_checked(
         engine,
         verify,

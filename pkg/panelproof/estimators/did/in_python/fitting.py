@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 
 from panelproof.engines.python.versions import VERSIONS
-from panelproof.engines.threads import one_blas_thread
 from panelproof.estimators.did.in_python.aggregation import Aggregate, Plan
 from panelproof.estimators.did.in_python.cells import Cells, Clusters, controls_of
 from panelproof.estimators.did.in_python.comparisons import Comparisons
@@ -17,11 +16,6 @@ _EVENT = KINDS.index("event")
 
 
 def fit_did(rollout: Rollout, request: DidRequest) -> DidEstimate:
-    with one_blas_thread(rollout.seen.size):
-        return _fit(rollout, request)
-
-
-def _fit(rollout: Rollout, request: DidRequest) -> DidEstimate:
     plan, clusters, method = Plan(rollout, request), Clusters(rollout), request.method
     aggregate, times = Aggregate(rollout, plan, clusters), np.arange(len(rollout.periods))
     has_rows = np.logical_or.reduceat(rollout.seen, rollout.bounds[:-1], axis=1).T[:-1]

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import linalg, sparse
 
+from panelproof.engines.threads import blas_threads_for
 from panelproof.errors import LimitError
 from panelproof.estimators.mixed.in_python.likelihood import compiled
 
@@ -77,9 +78,10 @@ class Factor:
     def __init__(self, coupling: Coupling, loadings: np.ndarray, weights: np.ndarray) -> None:
         self.coupling, self._loadings = coupling, loadings
         self._entries = _eliminate(coupling.positions, loadings, weights, *coupling.layout)
-        self._tail = linalg.cholesky(
-            coupling.tail_of(self._entries), True, overwrite_a=True, check_finite=False
-        )
+        with blas_threads_for(coupling.n_tail**3):
+            self._tail = linalg.cholesky(
+                coupling.tail_of(self._entries), True, overwrite_a=True, check_finite=False
+            )
         self.log_pivots = np.log(np.append(self._entries[coupling.layout[0][:-1]], np.diag(self._tail) ** 2))
         self.log_determinant = self.log_pivots.sum()
 
@@ -97,7 +99,8 @@ class Factor:
         if self.coupling.n_tail:
             tail = self.coupling.tail_of(inverse)
             tail[:] = self._tail
-            tail[:] = linalg.lapack.dpotri(tail, lower=True, overwrite_c=True)[0]
+            with blas_threads_for(len(tail) ** 3):
+                tail[:] = linalg.lapack.dpotri(tail, lower=True, overwrite_c=True)[0]
         _invert_lead(self._entries, inverse, *self.coupling.layout)
         return inverse
 
