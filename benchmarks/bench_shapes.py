@@ -131,7 +131,7 @@ CASES = {
         partial(pp.glmm, family="poisson"),
         "count ~ {right} + (1 | id)",
         "glmer({formula}, d, poisson, nAGQ = {nagq})",
-        5_000,
+        3_000,
         20,
         default_at_most=0.1,
     ),

@@ -70,7 +70,7 @@ def gee(model: BoundModel, corstr: str, longest_cluster: int) -> float:
     if not rows or longest > longest_cluster:
         return 0
     correlations = longest**2 / 2 if corstr == "unstructured" else 1
-    pairs = (sizes**2).sum() * (1e-6 + 3e-8 * columns + 3e-9 * correlations**2)
+    pairs = (sizes**2).sum() * (1e-6 + 3e-8 * columns + 3e-8 * correlations**2)
     return rows * columns * (1.5e-6 + 1e-8 * columns) + pairs + 1e-8 * (sizes**3).sum()
 
 
@@ -98,7 +98,7 @@ def _crossed_effects(model: BoundModel, widths: Sequence[int], sizes: Sequence[n
     own, count = model.random_effects[finest].grouping.variables, 0
     for term, width, groups in zip(model.random_effects, widths, sizes, strict=True):
         # A few effects cost nothing either way.
-        if term.grouping.variables != own and len(groups) * width > 1000:
+        if term.grouping.variables != own and len(groups) * width > 300:
             cells = _group_sizes(model, Grouping("", own + term.grouping.variables))
             count += len(groups) * width if len(cells) > len(sizes[finest]) else 0
     return count
@@ -123,7 +123,7 @@ def did(method: str, rows: int, periods: int, cohorts: int, covariates: int) -> 
     if method == "callaway_santanna":
         return cells * (3e-3 + 4e-7 * rows / periods * (1 + covariates))
     if method == "imputation":
-        return 1.2e-5 * rows * periods
+        return 2.5e-9 * rows**1.5 * periods**2
     return _regression(rows, covariates + (cells if method == "sun_abraham" else 2 * periods), 2)
 
 
