@@ -100,8 +100,14 @@ CASES = {
     "probit": Case(
         feglm("probit"), on_effects("binary"), fixest("feglm", "binomial('probit')", "{weights}"), 150_000, 2
     ),
+    # fixest's scoring steps stop early under this link, so its answer comes from a second, untimed fit.
     "gamma": Case(
-        feglm("gamma"), on_effects("cost"), fixest("feglm", "Gamma('log')", "{weights}"), 120_000, 2
+        feglm("gamma"),
+        on_effects("cost"),
+        fixest("feglm", "Gamma('log')", "{weights}"),
+        120_000,
+        2,
+        answer=fixest("feglm", "Gamma('log')", "{weights}", "glm.tol = 1e-11", "glm.iter = 100") + "[, 1:2]",
     ),
     "negative_binomial": Case(
         feglm("negative_binomial"),
@@ -191,13 +197,16 @@ def prepare(case, shape):
         return fit, fit.tidy()
 
     def theirs(peer, fit):
-        call = case.call.format(
-            formula=formula,
-            right=shape.right,
-            weights="weights = ~w" if weights else "weights = NULL",
-            nagq=getattr(fit, "nagq", None),
+        call, answer = (
+            code.format(
+                formula=formula,
+                right=shape.right,
+                weights="weights = ~w" if weights else "weights = NULL",
+                nagq=getattr(fit, "nagq", None),
+                k=len(fit.coef),
+            )
+            for code in (case.call, case.answer)
         )
-        answer = case.answer.format(k=len(fit.coef))
         return peer.time(plain, f"library({case.package}); {recoding}", call, answer, repeats=0)
 
     return ours, theirs

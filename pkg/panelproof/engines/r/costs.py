@@ -94,6 +94,8 @@ def mixed(model: BoundModel, family: str, points: int, kenward_roger: bool) -> f
 
 
 def _crossed_effects(model: BoundModel, widths: Sequence[int], sizes: Sequence[np.ndarray]) -> int:
+    if len(sizes) < 2:
+        return 0
     finest = max(range(len(sizes)), key=lambda at: len(sizes[at]))
     own, count = model.random_effects[finest].grouping.variables, 0
     for term, width, groups in zip(model.random_effects, widths, sizes, strict=True):
