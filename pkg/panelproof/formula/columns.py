@@ -7,7 +7,7 @@ from panelproof.data.coding import Coded, encode, factor_order, reorder
 from panelproof.data.frames import as_numbers, column, kind_of
 from panelproof.errors import FormulaError
 from panelproof.formula.model import spell_level
-from panelproof.formula.syntax import Literal, spell
+from panelproof.formula.syntax import Binary, Call, Literal, Name, spell
 
 
 def date_number(text: str, dates: pd.Series) -> float:
@@ -46,6 +46,12 @@ def encode_combinations(frame: pd.DataFrame, names: tuple[str, ...]) -> Coded:
         ".".join(spell_level(p.labels[at]) for p, at in zip(parts, row[::-1], strict=True)) for row in found
     ]
     return Coded(codes, pd.Index(labels))
+
+
+def event_condition(name: str, levels: pd.Index) -> Call:
+    """I(name == its last level), which R takes for the event."""
+    event = Literal(float(levels[-1]) if pd.api.types.is_numeric_dtype(levels) else str(levels[-1]))
+    return Call("I", (Binary("==", Name(name), event),))
 
 
 def in_factor_order(coded: Coded, values: pd.Series) -> Coded:

@@ -2,16 +2,14 @@
 
 from typing import Any
 
-import pandas as pd
-
 from panelproof.data.coding import encode
 from panelproof.data.frames import column, kind_of, to_pandas
 from panelproof.data.panel import Panel
 from panelproof.errors import DataError, listing
-from panelproof.formula.columns import in_factor_order
+from panelproof.formula.columns import event_condition, in_factor_order
 from panelproof.formula.parser import parse
 from panelproof.formula.spec import Spec, parse_formula, split_at
-from panelproof.formula.syntax import Binary, Call, Literal, Name, spell
+from panelproof.formula.syntax import Call, Name, spell
 from panelproof.results.families import family_named
 
 
@@ -30,6 +28,5 @@ def with_binary_outcome(spec: Spec, data: Any, family: str) -> Spec:
             f"A binary outcome has two levels, and {name} has {listing(levels)}. "
             f'Say which is the event, as in I({spell(Name(name))} == "{levels[-1]}").'
         )
-    event = Literal(float(levels[1]) if pd.api.types.is_numeric_dtype(levels) else str(levels[1]))
-    outcome = spell(Call("I", (Binary("==", Name(name), event),)))
+    outcome = spell(event_condition(name, levels))
     return parse_formula(" ~ ".join([outcome, *map(spell, split_at(parse(spec.text), "~")[1:])]))

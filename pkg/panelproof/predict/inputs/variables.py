@@ -12,11 +12,11 @@ from panelproof.data.panel import Panel
 from panelproof.engines.python.expressions import Evaluator
 from panelproof.errors import DataError, FormulaError, OptionError, counted, did_you_mean, listing, warn
 from panelproof.formula.binding import bind
-from panelproof.formula.compiler import in_factor_order
+from panelproof.formula.columns import event_condition, in_factor_order
 from panelproof.formula.model import BoundModel, Expression, spell_level
 from panelproof.formula.parser import parse
 from panelproof.formula.spec import Spec, Terms
-from panelproof.formula.syntax import Binary, Call, Literal, Name, Node, spell
+from panelproof.formula.syntax import Binary, Call, Name, Node, spell
 from panelproof.predict.inputs.table import Feature, Observations
 from panelproof.predict.splitting.splits import layout_of
 
@@ -95,8 +95,7 @@ def _outcome(panel: Panel, target: str) -> tuple[Node, list[str]]:
     levels = in_factor_order(encode(values), values).labels
     if len(levels) == 0:
         raise DataError(f"The target {target!r} is missing in every row.")
-    event = Literal(float(levels[-1]) if pd.api.types.is_numeric_dtype(levels) else str(levels[-1]))
-    condition = Call("I", (Binary("==", Name(name), event),))
+    condition = event_condition(name, levels)
     if len(levels) != 2:
         raise DataError(
             f"A target is a number, or has two levels, and {name} has the categories {listing(levels)}. Convert it "
