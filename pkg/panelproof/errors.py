@@ -115,6 +115,12 @@ def check_choice(option: str, value: object, choices: Collection[str]) -> str:
     raise OptionError(f"{option}={value!r} is not known. Choose from {listing(choices, 40)}.")
 
 
+def check_flag(option: str, value: object) -> bool:
+    if value not in (True, False):
+        raise OptionError(f"{option}={value!r} must be True or False.")
+    return bool(value)
+
+
 def whole(option: str, value: Any, least: int = 1, most: float = math.inf) -> int:
     """An option that must be a whole number."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any, TypeVar, cast
 
 from panelproof.data.panel import Panel
-from panelproof.errors import OptionError
+from panelproof.errors import OptionError, check_flag
 from panelproof.estimators.classic.fit import ClassicFit, RandomEffectsFit, choose_request, fit_classic
 from panelproof.estimators.classic.mundlak import with_unit_means
 from panelproof.estimators.classic.records import Request
@@ -85,8 +85,7 @@ def random_effects(
     """
     model, request = _bound("random_effects", formula, data, cluster, vcov)
     engine = check_engine(engine, verify)
-    if mundlak not in (True, False):
-        raise OptionError(f"mundlak={mundlak!r} must be True or False.")
+    check_flag("mundlak", mundlak)
 
     def work() -> RandomEffectsFit:
         fitted, means = with_unit_means(model) if mundlak else (model, {})

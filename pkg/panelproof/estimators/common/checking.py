@@ -8,10 +8,10 @@ from panelproof.engines.r.platforms import WITHOUT_R
 from panelproof.engines.threads import one_blas_thread
 from panelproof.errors import (
     DisagreementWarning,
-    OptionError,
     PanelproofError,
     VerificationWarning,
     check_choice,
+    check_flag,
     warn,
 )
 from panelproof.results.verification import ENGINE_NAMES, Check, Verification
@@ -26,8 +26,7 @@ class Checked(NamedTuple, Generic[Answer]):
 
 
 def check_engine(engine: str, verify: bool) -> str:
-    if verify not in (True, False):
-        raise OptionError(f"verify={verify!r} must be True or False.")
+    check_flag("verify", verify)
     return check_choice("engine", engine, ENGINE_NAMES)
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from panelproof.data.panel import Panel
-from panelproof.errors import FormulaError, OptionError, check_choice
+from panelproof.errors import FormulaError, OptionError, check_choice, check_flag
 from panelproof.estimators.common.glm_fit import choose_family
 from panelproof.estimators.feglm.fit import FeglmFit, GlmMethod
 from panelproof.estimators.feglm.records import FEGLM_LINKS, MAX_BANDWIDTH, GlmRequest
@@ -68,7 +68,7 @@ def feglm(
         check_parts(spec, "feglm")
         glm = _choose_glm(family, link, bias_correction, spec)
         glm = glm._replace(
-            bandwidth=_check_bandwidth(bandwidth), conditional=_check_flag("conditional", conditional)
+            bandwidth=_check_bandwidth(bandwidth), conditional=check_flag("conditional", conditional)
         )
         request, clusters = choose_covariance(
             vcov, ssc, lag, cluster, spec, data.unit if isinstance(data, Panel) else None, df=df
@@ -99,13 +99,7 @@ def _choose_glm(family: str, link: str | None, bias_correction: bool, spec: Spec
     family = choose_family(family, list(FEGLM_LINKS), spec)
     links = FEGLM_LINKS[family]
     link = links[0] if link is None else check_choice("link", link, links)
-    return GlmRequest(family, link, _check_flag("bias_correction", bias_correction) and family == "binomial")
-
-
-def _check_flag(name: str, value: bool) -> bool:
-    if value not in (True, False):
-        raise OptionError(f"{name}={value!r} must be True or False.")
-    return bool(value)
+    return GlmRequest(family, link, check_flag("bias_correction", bias_correction) and family == "binomial")
 
 
 def _check_bandwidth(bandwidth: int | None) -> int | None:

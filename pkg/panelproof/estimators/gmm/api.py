@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from panelproof.data.panel import Panel
-from panelproof.errors import OptionError
+from panelproof.errors import OptionError, check_flag
 from panelproof.estimators.common.checking import check_engine
 from panelproof.estimators.gmm.fit import GMMFit, fit_gmm
 from panelproof.estimators.gmm.instruments import with_instruments
@@ -52,8 +52,7 @@ def gmm(
         "time_effects": time_effects,
         "collapse": collapse or False,
     }.items():
-        if value not in (True, False):
-            raise OptionError(f"{name}={value!r} must be True or False.")
+        check_flag(name, value)
     if steps not in (1, 2):
         raise OptionError(f"steps={steps!r} must be 1 or 2.")
     data.keys.grid.require_step("gmm")

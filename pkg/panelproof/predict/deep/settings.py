@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from panelproof.errors import OptionError, check_choice, whole
+from panelproof.errors import OptionError, check_choice, check_flag, whole
 
 ARCHITECTURES = ("dnn", "cnn", "lstm", "gru", "cnn_lstm", "cnn_gru")
 LOSSES = ("squared", "absolute", "poisson", "log_loss")
@@ -70,12 +70,6 @@ def _share(name: str, value: Any) -> float:
     return float(value)
 
 
-def _switch(name: str, value: Any) -> bool:
-    if value not in (True, False):
-        raise OptionError(f"{name}={value!r} must be True or False.")
-    return bool(value)
-
-
 def _per_layer(name: str, value: Any, depth: int, most: int, growth: float = 1) -> tuple[int, ...]:
     """A list as it stands, or one number spread over `depth` layers."""
     if isinstance(value, list | tuple) or np.ndim(value):
@@ -113,8 +107,8 @@ def blueprint_of(given: Mapping[str, Any]) -> Blueprint:
         dilations,
         whole("kernel", given["kernel"], most=MOST_WAVES),
         whole("stride", given["stride"], most=MOST_WAVES),
-        _switch("layer_norm", given["layer_norm"]),
-        _switch("residual", given["residual"]),
+        check_flag("layer_norm", given["layer_norm"]),
+        check_flag("residual", given["residual"]),
         whole("head", given["head"], most=MOST_UNITS),
     )
     return (
@@ -127,7 +121,7 @@ def blueprint_of(given: Mapping[str, Any]) -> Blueprint:
 def recipe_of(given: Mapping[str, Any]) -> Recipe:
     return Recipe(
         check_choice("loss", given["loss"], ("auto", *LOSSES)),
-        None if given["count"] is None else _switch("count", given["count"]),
+        None if given["count"] is None else check_flag("count", given["count"]),
         check_choice("link", given["link"], ("auto", "log")),
         check_choice("optimizer", given["optimizer"], ("adam", "sgd")),
         positive("learning_rate", given["learning_rate"]),
