@@ -16,7 +16,7 @@ from panelproof.estimators.common.in_python.problem import outcome_and_weights
 from panelproof.estimators.common.prediction import Rows, linear_predictor
 from panelproof.estimators.linear.fit import LinearFit
 from panelproof.estimators.linear.records import SERIAL
-from panelproof.results.estimates import delta_covariance
+from panelproof.results.derived import delta_covariance
 from panelproof.results.families import family_named, link_named
 
 

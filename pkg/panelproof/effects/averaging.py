@@ -21,7 +21,7 @@ from panelproof.estimators.common.fit import RegressionFit
 from panelproof.estimators.common.in_python.problem import outcome_and_weights
 from panelproof.estimators.common.prediction import Request, read_request
 from panelproof.progress import showing_time
-from panelproof.results.estimates import delta_covariance
+from panelproof.results.derived import delta_covariance
 from panelproof.results.verification import Check, Provenance, Verification
 
 MAX_CELLS = 10**8  # rows times averages, where there are absorbed effects

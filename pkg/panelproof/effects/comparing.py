@@ -11,7 +11,8 @@ from panelproof.effects.records import Averaged
 from panelproof.errors import EstimationError, listing, warn
 from panelproof.estimators.common.fit import RegressionFit
 from panelproof.formula.model import spell_level
-from panelproof.results.estimates import Estimates, derived_fields
+from panelproof.results.derived import derived_fields
+from panelproof.results.estimates import Estimates
 
 RATIOS = ("ratio", "log_ratio")
 

@@ -18,9 +18,10 @@ from panelproof.formula.hypothesis import Hypothesis
 from panelproof.formula.labels import Labeller, Naming
 from panelproof.formula.model import spell_level
 from panelproof.results.cautions import Caution
+from panelproof.results.derived import Derived
 from panelproof.results.described import computing
 from panelproof.results.distributions import critical_value
-from panelproof.results.estimates import Derived, Estimates
+from panelproof.results.estimates import Estimates
 from panelproof.results.wald import Test
 
 if TYPE_CHECKING:

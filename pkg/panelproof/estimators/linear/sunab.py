@@ -21,7 +21,7 @@ from panelproof.formula.model import BoundModel, spell_level
 from panelproof.formula.parser import parse
 from panelproof.formula.spec import Spec, Terms, parse_formula
 from panelproof.formula.syntax import Binary, Call, Group, Literal, Name, Node, Sum, Unary, spell
-from panelproof.results.estimates import Derived, derived_fields
+from panelproof.results.derived import Derived, derived_fields
 
 _ARGUMENTS = ("cohort", "period", "ref.c", "ref.p", "bin", "bin.rel", "bin.c", "bin.p", "att", "no_agg")
 

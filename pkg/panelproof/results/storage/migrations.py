@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-# A record's name in earlier files, and its name now: "results.wald.Test": "results.tests.Test".
-MOVED: dict[str, str] = {}
+# A record's name in earlier files, and its name now.
+MOVED: dict[str, str] = {"results.estimates.Derived": "results.derived.Derived"}
 
 
 def _with_family(fields: dict[str, Any]) -> dict[str, Any]:
