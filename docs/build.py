@@ -17,6 +17,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = ROOT / "build" / "docs"
 RESULTS = {
     "results.estimates": "Estimates",
+    "results.derived": "Combinable",
     "results.cautions": "Caution",
     "estimators.linear.fit": "LinearFit",
     "estimators.linear.bootstrap_results": "Bootstrap Bootstraps",

@@ -1,6 +1,6 @@
 """Results that are functions of another result's coefficients."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from panelproof.errors import UnsupportedError, check_level, joined
-from panelproof.formula.hypothesis import Hypothesis
+from panelproof.formula.hypothesis import Hypothesis, TermNames
 from panelproof.formula.labels import Naming
 from panelproof.results.cautions import Caution
+from panelproof.results.combining import evaluate_combinations
 from panelproof.results.described import computing
 from panelproof.results.estimates import Estimates, estimate_fields
 from panelproof.results.wald import Test
@@ -18,8 +19,32 @@ from panelproof.results.wald import Test
 _DELTA = "; by the delta method"
 
 
+class Combinable(Estimates):
+    """Estimates from which others can be derived."""
+
+    def combine(self, expressions: str | Sequence[str] | Mapping[str, str]) -> "Derived":
+        """Smooth functions of the coefficients, by the delta method or, for a posterior, in every draw.
+
+        The result is tested against zero, and keeps the cautions of the terms that it uses.
+
+        Args:
+            expressions: Such as {"turning point": "-age / (2 * `I(age^2)`)"}, or the text without a name.
+                It may use + - * / ^, log, log2, log10, log1p, exp, sqrt, abs, asinh, plogis and pnorm.
+        """
+        terms = TermNames(list(self.coef.index), self.term_spellings)
+        found = evaluate_combinations(expressions, terms, self.coef.to_numpy(), self.coef_draws)
+        return Derived(
+            estimator="combine",
+            title="Functions of the coefficients",
+            definitions=tuple(found.texts.values()),
+            **derived_fields(
+                self, list(found.texts), found.values, found.jacobian, is_median=not found.is_linear
+            ),
+        )
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Derived(Estimates):
+class Derived(Combinable):
     """Functions of another result's coefficients, with its tests, draws and cautions carried over."""
 
     source: Estimates

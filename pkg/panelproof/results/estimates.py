@@ -4,7 +4,7 @@ A result describes itself, so tables, plots, studies and commands never ask whic
 """
 
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,11 +14,10 @@ import numpy as np
 import pandas as pd
 
 from panelproof.errors import EstimationError, UnsupportedError, listing, one_line, warn
-from panelproof.formula.hypothesis import Hypothesis, Restrictions, TermNames, parse_restrictions
+from panelproof.formula.hypothesis import Hypothesis, Restrictions, parse_restrictions
 from panelproof.formula.labels import Naming
 from panelproof.formula.model import INTERCEPT
 from panelproof.results.cautions import Caution
-from panelproof.results.combining import evaluate_combinations
 from panelproof.results.described import Described, computing
 from panelproof.results.distributions import critical_value, two_sided_p
 from panelproof.results.summary import Summarised, Summary, lay_out
@@ -190,28 +189,6 @@ class Estimates(Summarised, Described):
         """The factor on the F statistic of these restrictions, and its denominator degrees of freedom."""
         involved = self.df[matrix.any(axis=0)]
         return 1.0, float((involved if len(involved) else self.df).min())
-
-    def combine(self, expressions: str | Sequence[str] | Mapping[str, str]) -> "Estimates":
-        """Smooth functions of the coefficients, by the delta method or, for a posterior, in every draw.
-
-        The result is tested against zero, and keeps the cautions of the terms that it uses.
-
-        Args:
-            expressions: Such as {"turning point": "-age / (2 * `I(age^2)`)"}, or the text without a name.
-                It may use + - * / ^, log, log2, log10, log1p, exp, sqrt, abs, asinh, plogis and pnorm.
-        """
-        from panelproof.results.derived import Derived, derived_fields  # which imports this module
-
-        terms = TermNames(list(self.coef.index), self.term_spellings)
-        found = evaluate_combinations(expressions, terms, self.coef.to_numpy(), self.coef_draws)
-        return Derived(
-            estimator="combine",
-            title="Functions of the coefficients",
-            definitions=tuple(found.texts.values()),
-            **derived_fields(
-                self, list(found.texts), found.values, found.jacobian, is_median=not found.is_linear
-            ),
-        )
 
     # ---- What tables and plots ask ----
 

@@ -14,7 +14,8 @@ from panelproof.formula.model import INTERCEPT, BoundModel, ColumnKey
 from panelproof.formula.parser import parse
 from panelproof.formula.spellings import other_spellings
 from panelproof.formula.syntax import column_names
-from panelproof.results.estimates import Estimates, estimate_fields
+from panelproof.results.derived import Combinable
+from panelproof.results.estimates import estimate_fields
 from panelproof.results.families import FAMILIES
 
 _MAKETABLES_STATISTICS = {
@@ -29,7 +30,7 @@ _MAKETABLES_STATISTICS = {
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Fit(Estimates):
+class Fit(Combinable):
     """A model's coefficients, under R's term names."""
 
     model: BoundModel

@@ -23,7 +23,8 @@ from panelproof.formula.labels import Naming
 from panelproof.formula.spec import parse_formula
 from panelproof.preparing import Prepared, in_two_steps
 from panelproof.results.cautions import Caution
-from panelproof.results.estimates import Estimates, estimate_fields
+from panelproof.results.derived import Combinable
+from panelproof.results.estimates import estimate_fields
 from panelproof.results.verification import Check, Provenance
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ _AGAINST_TREATED = ("later against earlier", "against always treated")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Bacon(Estimates):
+class Bacon(Combinable):
     """The result of `bacon`. Its one coefficient is that of two-way fixed effects."""
 
     works: ClassVar[Mapping[str, str]] = describe.WORKS

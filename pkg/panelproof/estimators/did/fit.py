@@ -25,7 +25,8 @@ from panelproof.report.coefficients import coefplot
 from panelproof.report.event_study import OverTime, Timeline, uniform_band
 from panelproof.report.r_script import Replicable
 from panelproof.results.cautions import Caution
-from panelproof.results.estimates import Estimates, estimate_fields
+from panelproof.results.derived import Combinable
+from panelproof.results.estimates import estimate_fields
 from panelproof.results.script import Script
 from panelproof.results.verification import Provenance
 from panelproof.results.wald import Test, wald_chi2
@@ -87,7 +88,7 @@ def _table(
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class DidEffects(Replicable, OverTime, Estimates):
+class DidEffects(Replicable, OverTime, Combinable):
     """The result of `did`, and of its `by`."""
 
     works: ClassVar[Mapping[str, str]] = describe.WORKS
