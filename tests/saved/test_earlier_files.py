@@ -7,6 +7,7 @@ import os
 import pickle
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -65,7 +66,7 @@ def test_a_pickle_may_name_only_listed_classes(tmp_path):
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "made"),)
 
-    for content, words in ((Folder(), "names .*mkdir"), (pd.Series([1.0]), "holds no fit")):
+    for content, words in ((Folder(), "names .*mkdir"), (np.ones(1), "holds no fit")):
         (tmp_path / "other.pickle").write_bytes(pickle.dumps(content))
         with pytest.raises(DataError, match=words):
             pp.load(tmp_path / "other.pickle")

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 import pandas as pd
 
-from panelproof.data.pandas_versions import BEFORE_3
+from panelproof.data.pandas_versions import text_dtype
 from panelproof.errors import DataError
 from panelproof.results.storage import records
 from panelproof.results.storage.archive import explaining_damage
@@ -54,15 +54,14 @@ _LIBRARIES = {
     "numpy._core.numeric": "_frombuffer",
     "pandas": "ArrowDtype BooleanDtype Categorical CategoricalDtype CategoricalIndex DataFrame DatetimeIndex "
     "DatetimeTZDtype Index Interval IntervalDtype IntervalIndex MultiIndex NA Period PeriodDtype PeriodIndex "
-    "RangeIndex Series StringDtype TimedeltaIndex " + " ".join(f"{name}Dtype" for name in _NUMBERS.split()),
-    "pandas._libs.arrays": "__pyx_unpickle_NDArrayBacked",
+    "RangeIndex Series TimedeltaIndex " + " ".join(f"{name}Dtype" for name in _NUMBERS.split()),
     "pandas._libs.internals": "_unpickle_block",
     "pandas._libs.interval": "__pyx_unpickle_IntervalMixin",
     "pandas._libs.tslibs.nattype": "_nat_unpickle",
     "pandas._libs.tslibs.offsets": " ".join(pd.offsets.__all__),
     "pandas._libs.tslibs.timedeltas": "_timedelta_unpickle",
     "pandas._libs.tslibs.timestamps": "_unpickle_timestamp",
-    "pandas.arrays": "ArrowExtensionArray ArrowStringArray BooleanArray DatetimeArray FloatingArray "
+    "pandas.arrays": "ArrowExtensionArray BooleanArray DatetimeArray FloatingArray "
     "IntegerArray IntervalArray PeriodArray StringArray TimedeltaArray",
     "pandas.core.indexes.base": "_new_Index",
     "pandas.core.indexes.datetimes": "_new_DatetimeIndex",
@@ -90,7 +89,35 @@ def _reconstruct(kind: Any, base: type, content: Any) -> Any:
     return kind.__new__(kind, *content) if base is tuple else kind.__new__(kind, content)
 
 
-_STAND_INS = {"builtins.getattr": _zone_maker, "copy_reg._reconstructor": _reconstruct}
+class _ArrowText(pd.arrays.ArrowStringArray):
+    """Becomes the class that its dtype asks for, since pandas 2.2 has one for each kind of missing value."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__class__ = state["_dtype"].construct_array_type()
+        self.__setstate__(state)
+
+
+def _backed_array(kind: Any, *_: Any) -> Any:
+    """Dates, periods or categories. pandas 3 leaves out their empty attributes, which pandas 2.2 insists on."""
+
+    def set_state(array: Any, state: tuple[Any, ...]) -> None:
+        dtype, values, attributes = state if len(state) == 3 else (*state, {})
+        if values.dtype.kind in "mM":
+            # NumPy 2.0 misreads the metadata in a later release's dtype of times, and then cannot save it.
+            values = values.view(values.dtype.str)
+        array.__class__ = kind
+        array.__setstate__((dtype, values, attributes))
+
+    return kind.__new__(type(kind.__name__, (kind,), {"__setstate__": set_state}))
+
+
+_STAND_INS = {
+    "builtins.getattr": _zone_maker,
+    "copy_reg._reconstructor": _reconstruct,
+    "pandas.StringDtype": text_dtype,
+    "pandas._libs.arrays.__pyx_unpickle_NDArrayBacked": _backed_array,
+    "pandas.arrays.ArrowStringArray": _ArrowText,
+}
 
 
 class _Unpickler(pickle.Unpickler):
@@ -124,8 +151,6 @@ class _Unpickler(pickle.Unpickler):
 
 
 def read(path: Path) -> Any:
-    if BEFORE_3:
-        raise DataError(f"{path} is a pickle, and those of 0.1.0 need pandas 3. Upgrade pandas to open it.")
     with explaining_damage(path), path.open("rb") as file:
         unpickler = _Unpickler(file)
         unpickler.path, unpickler.unfinished = path, []
