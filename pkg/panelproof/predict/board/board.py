@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 from panelproof.data.frames import column
 from panelproof.errors import OptionError, UnsupportedError, check_choice, check_level, did_you_mean
@@ -24,6 +23,7 @@ from panelproof.predict.running.jobs import OK
 from panelproof.predict.splitting.splits import whole
 from panelproof.report.page import Page, Section
 from panelproof.results.described import Described
+from panelproof.thread_pools import one_thread
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -84,7 +84,7 @@ class Board(Results, Described):
         if method == "dependence" and not wanted:
             raise UnsupportedError("Partial dependence varies a feature, and this comparison has none.")
         size = whole("rows", rows) if rows is not None else 2000 if method == "permutation" else 200
-        with threadpool_limits(1):
+        with one_thread():
             samples = live.samples(self._records(model, label), size)
             if method == "dependence":
                 return explaining.by_dependence(model, label, samples, wanted)

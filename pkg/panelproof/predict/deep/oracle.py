@@ -11,7 +11,8 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import Matern
-from threadpoolctl import threadpool_limits
+
+from panelproof.thread_pools import one_thread
 
 # A point holds, for each setting, the position of its value in that setting's list.
 Point = tuple[int, ...]
@@ -41,7 +42,7 @@ class Oracle:
         """The untried points with the lowest confidence bound."""
         candidates = self._candidates(losses)
         chosen: list[Point] = []
-        with threadpool_limits(1):
+        with one_thread():
             points, ranks = self._learn(losses)
             places, model = self._places(candidates), self.gpr
             while candidates and len(chosen) < count:
@@ -66,7 +67,7 @@ class Oracle:
         fresh = [point for point in grid if point not in losses]
         if not fresh:
             return []
-        with threadpool_limits(1):
+        with one_thread():
             self._learn(losses)
             promise = np.round(self.gpr.predict(self._places(fresh)), 9)
         return [fresh[index] for index in np.argsort(promise, kind="stable")[:count]]

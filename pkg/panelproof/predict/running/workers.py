@@ -13,7 +13,8 @@ from typing import Any
 
 import cloudpickle
 from joblib import Parallel, delayed
-from threadpoolctl import threadpool_limits
+
+from panelproof.thread_pools import one_thread
 
 # Processes start once a run has taken the first of these, and seems to need the second still.
 SECONDS_SPENT, SECONDS_LEFT = 1.0, 3.0
@@ -43,7 +44,7 @@ class Workers:
             is_wanted: Asked shortly before an item's turn, so that a deadline can drop it.
         """
         waiting, started, done = deque(items), time.monotonic(), 0
-        with threadpool_limits(1):
+        with one_thread():
             while waiting and self.client is None and not self._uses_processes:
                 spent = time.monotonic() - started
                 is_slow = spent > SECONDS_SPENT and spent * len(waiting) > SECONDS_LEFT * done
@@ -80,7 +81,7 @@ class Workers:
                 for key, item in list(sent.items()):
                     if not self._in_processes([(key, cloudpickle.dumps(item))], receive):
                         receive(key, None)
-        with threadpool_limits(1):
+        with one_thread():
             for item in returned:
                 finish(item, self.function(self.shared, item))
 
@@ -146,7 +147,7 @@ def _compute(function: Callable[[Any, Any], Any], shared: Any, parcel: bytes) ->
     except Exception:
         return _Unreadable()
     # Sums split over threads round otherwise, so all work runs on one, wherever it runs.
-    with threadpool_limits(1):
+    with one_thread():
         return function(shared, item)
 
 

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import joblib
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from panelproof.estimators.bayes.in_python.density import Density
 from panelproof.estimators.bayes.in_python.folding import Folded, Target
@@ -18,6 +17,7 @@ from panelproof.estimators.bayes.in_python.priors import Priors
 from panelproof.estimators.bayes.in_python.problem import Draws, join_draws
 from panelproof.estimators.bayes.in_python.scaling import Scaling
 from panelproof.progress import progress_bar
+from panelproof.thread_pools import one_thread
 
 # A process takes seconds to import PyMC, so shorter work stays in this one.
 _SECONDS_WORTH_PROCESSES = 15.0
@@ -50,7 +50,7 @@ def sample(scaling: Scaling, priors: Priors, settings: Settings, n_jobs: int) ->
     """`priors` are in standard units, and the draws in the user's. They do not depend on `n_jobs`."""
     seeds = np.random.SeedSequence(settings.seed).spawn(settings.chains)
     with progress_bar("Sampling", settings.chains * (settings.tune + settings.draws), "draw") as bar:
-        with threadpool_limits(1), np.errstate(all="ignore"):
+        with one_thread(), np.errstate(all="ignore"):
             modes = find_modes(Density(scaling.problem, priors))
             sampled = worth_sampling(modes)
             target = Folded(sampled) if len(sampled) > 1 else modes[0].target
@@ -83,7 +83,7 @@ def _chain(
 
     rng, density, k = np.random.default_rng(seed), target.density, target.n_head
     # One thread adds in one order, so the draws are the same on any number of cores.
-    with threadpool_limits(1), np.errstate(all="ignore"):
+    with one_thread(), np.errstate(all="ignore"):
         points, statistics = run_chain(
             target, settings.draws, settings.tune, settings.target_accept, rng, advance
         )
