@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from pathlib import Path
@@ -6,6 +7,8 @@ from pathlib import Path
 for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(variable, "1")
 os.environ.setdefault("PANELPROOF_QUIET", "1")
+# At the default of 700, the collector keeps walking the million objects that the libraries bring.
+gc.set_threshold(50_000)
 
 import pytest  # noqa: E402
 

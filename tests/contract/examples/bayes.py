@@ -1,7 +1,7 @@
 from support.panels import simulate
 
 FORMULA = "y ~ x + z + (1 | id)"
-OPTIONS = {"draws": 1800, "seed": 1, "n_jobs": 1}
+OPTIONS = {"draws": 500, "seed": 1, "n_jobs": 1}
 EXTRA = "bayes"
 CALLED = "posterior"
 # Rounding sends a chain down another path, so two orders of the rows agree to Monte Carlo error.

@@ -14,8 +14,12 @@ SCRIPT = """
 import warnings
 import pandas as pd
 import panelproof as pp
+from tqdm import tqdm
+from panelproof import progress
 from panelproof.estimators.bayes.in_python import sampling
 
+# A pipe gets its first progress bar after ten seconds, through which both workers would sample.
+progress.tqdm = lambda mininterval, **options: tqdm(mininterval=mininterval / 10, **options)
 warnings.simplefilter("ignore")
 print("script runs")
 frame = pd.read_csv("data.csv")

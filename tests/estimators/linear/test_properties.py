@@ -3,6 +3,7 @@
 import pickle
 from decimal import Decimal
 from fractions import Fraction
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -45,14 +46,26 @@ CHANGES = {
 both_engines = pytest.mark.parametrize("engine", ENGINES)
 
 
+def verified_once(engine):
+    """Verification runs both engines, so one of a test's two cases is enough for it."""
+    return {"engine": engine, "verify": engine == "r"}
+
+
+def weighted_table(estimator, formula, engine, data):
+    return estimator(formula, as_panel(data), weights="w", **verified_once(engine)).tidy()
+
+
+@cache
+def unchanged_table(estimator, formula, engine):
+    return weighted_table(estimator, formula, engine, DATA)
+
+
 @both_engines
 @pytest.mark.parametrize("change", CHANGES)
 def test_results_do_not_depend_on(change, engine):
-    for estimator, formula in MODELS:
-        before, after = (
-            estimator(formula, as_panel(d), weights="w", engine=engine) for d in (DATA, CHANGES[change](DATA))
-        )
-        pd.testing.assert_frame_equal(before.tidy(), after.tidy(), rtol=1e-7, atol=0)
+    for model in MODELS:
+        after = weighted_table(*model, engine, CHANGES[change](DATA))
+        pd.testing.assert_frame_equal(unchanged_table(*model, engine), after, rtol=1e-7, atol=0)
 
 
 @both_engines
@@ -60,7 +73,7 @@ def test_results_do_not_depend_on(change, engine):
 def test_units_change_only_the_coefficient(engine, scale, shift):
     for estimator, formula in MODELS:
         changed = DATA.assign(x=DATA.x * scale + shift, y=DATA.y / scale + shift, count=DATA["count"] * scale)
-        before, after = (estimator(formula, as_panel(d), engine=engine) for d in (DATA, changed))
+        before, after = (estimator(formula, as_panel(d), **verified_once(engine)) for d in (DATA, changed))
         np.testing.assert_allclose(after.statistic, before.statistic, rtol=1e-7)
 
 
@@ -85,7 +98,7 @@ def test_three_large_effects_on_a_sparse_graph(engine):
     data["absorbed"] = rng.normal(size=4000)[worker] + rng.normal(size=1300)[firm]
     data["y"] = data.x + np.cos(firm) + rng.normal(size=len(data))
     with pytest.warns(pp.PanelproofWarning, match="'absorbed'"):
-        fit = pp.feols("y ~ x + absorbed | worker + firm + job", data, engine=engine)
+        fit = pp.feols("y ~ x + absorbed | worker + firm + job", data, **verified_once(engine))
     rows = np.arange(len(data))
     effects = sparse.hstack(
         [sparse.csr_array((np.ones(len(data)), (rows, data[c]))) for c in ("worker", "firm", "job")]
@@ -93,7 +106,7 @@ def test_three_large_effects_on_a_sparse_graph(engine):
     effects = effects @ sparse.diags_array(1 / np.sqrt(effects.sum(axis=0).clip(min=1)))
     x = data.x - effects @ lsmr(effects, data.x, atol=1e-13, btol=1e-13, maxiter=10**5)[0]
     assert fit.coef["x"] == pytest.approx(x @ data.y / (x @ x), rel=1e-8)
-    assert fit.verification.ok
+    assert fit.verification.ok == (engine == "r")
 
 
 @both_engines
