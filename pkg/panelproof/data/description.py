@@ -11,7 +11,7 @@ import pandas as pd
 from panelproof.data.frames import as_numbers, kind_of
 from panelproof.data.keys import Keys
 from panelproof.errors import counted
-from panelproof.figures import COLOURS, GREY, new_figure, plain
+from panelproof.figures import COLOURS, GREY, new_figure, plain, shortened, wrapped
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -129,12 +129,12 @@ def plot_coverage(columns: Sequence[pd.Series], keys: Keys, unit: str) -> "Figur
         vmax=3.5,
         extent=(first - 0.5, last + 0.5, n_units - 0.5, -0.5),
     )
-    ticks = keys.times.iloc[:: -(-len(keys.times) // (8 if len(str(keys.times.iloc[0])) < 8 else 5))]
+    ticks = keys.times.iloc[:: -(-len(keys.times) // (8 if len(str(keys.times.iloc[0])) < 8 else 4))]
     axis.set_xticks(ticks.index, [plain(time).removesuffix(" 00:00:00") for time in ticks])
     if named:
-        axis.set_yticks(range(n_units), [plain(str(label)[:40]) for label in keys.units], fontsize=8)
+        axis.set_yticks(range(n_units), [shortened(label, 40) for label in keys.units], fontsize=8)
     else:
-        axis.set_ylabel(plain(f"Units ({unit}), sorted by coverage"))
+        axis.set_ylabel(wrapped(f"Units ({unit}), sorted by coverage", 55))
     axis.set_xlabel(plain(keys.times.name))
     swatches = [
         Patch(facecolor=colour, edgecolor=GREY, label=name) for name, colour in reversed(_STATES.items())

@@ -1,13 +1,12 @@
 """Plots of average effects, adjusted means and contrasts."""
 
-import textwrap
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from panelproof.errors import check_choice
-from panelproof.figures import COLOURS, GREY, new_figure, plain
+from panelproof.figures import COLOURS, GREY, add_title, new_figure, shortened, wrapped
 from panelproof.formula.labels import Naming
 from panelproof.report.coefficients import add_cautions, coefplot
 
@@ -43,29 +42,42 @@ def plot_effects(result: "Effects", along: str | None, level: float) -> "Figure"
     table = result.conf_int(level).assign(estimate=result.coef, x=positions)
     has_band = is_numeric and len(values) > _MOST_POINTS
     gap = 0 if has_band else min(0.02 * max(np.ptp(positions), 2), 0.4 / len(entries))
-    handles = {}
+    handles, room = {}, 60 // across
     for axis, title in zip(axes.flat, titles, strict=False):
         for at, entry in enumerate(entries):
             own = table[(panels == title) & (lines == entry)].sort_values("x")
             own["x"] += (at - (len(entries) - 1) / 2) * gap
-            handles[plain(entry)] = _draw(axis, own, COLOURS[at], has_band, is_numeric or len(entries) > 1)
+            handles[entry] = _draw(axis, own, COLOURS[at], has_band, is_numeric or len(entries) > 1)
         if not has_band:
-            labels = [plain(result.value_label(along, value, naming)) for value in values]
-            axis.set_xticks(values if is_numeric else range(len(values)), labels)
-            axis.tick_params(axis="x", rotation=45 if sum(map(len, labels)) > 60 / across else 0)
+            labels = [result.value_label(along, value, naming) for value in values]
+            _name_ticks(axis, values if is_numeric else range(len(values)), labels, room)
             axis.margins(x=0.15)
         if result.effect:
             axis.axhline(result.null_value, color=GREY, linewidth=1, linestyle="--", zorder=0)
-        axis.set(title=plain(textwrap.fill(title, 40)), xlabel=plain(result.column_label(along, naming)))
+        axis.set(
+            title=wrapped(title, min(room + 8, 40)),
+            xlabel=wrapped(result.column_label(along, naming), room + 10),
+        )
     for unused in axes.flat[len(titles) :]:
         unused.set_visible(False)
     kind = "credible" if result.interval_kind == "credible" else "confidence"
     figure.supylabel(f"Estimate and {100 * level:g}% {kind} interval", size="medium")
-    figure.suptitle(plain(result._heading()))
+    add_title(figure, result._heading())
     if len(entries) > 1:
-        figure.legend(handles.values(), handles.keys(), loc="outside right center", frameon=False)
+        names = [wrapped(entry, 24, 4) for entry in handles]
+        figure.legend(handles.values(), names, loc="outside right center", frameon=False)
+        figure.set_figwidth(figure.get_figwidth() + 0.08 * min(max(map(len, entries)), 24))
     add_cautions(figure, axis, {result.title: result}, list(result.coef.index))
     return figure
+
+
+def _name_ticks(axis: Any, places: Any, labels: list[str], room: int) -> None:
+    """`room` is the axis's length in characters."""
+    width = room // len(labels)
+    if width >= 12 or sum(map(len, labels)) <= room:
+        axis.set_xticks(places, [wrapped(label, max(width, 12), 4) for label in labels])
+    else:
+        axis.set_xticks(places, [shortened(label, 20) for label in labels], rotation=45, ha="right")
 
 
 def _draw(axis: Any, table: pd.DataFrame, colour: str, has_band: bool, is_joined: bool) -> Any:

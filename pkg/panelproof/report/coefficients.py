@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from panelproof.errors import LimitError, OptionError, warn
-from panelproof.figures import COLOURS, GREY, new_figure, plain
+from panelproof.figures import COLOURS, GREY, add_title, count_lines, new_figure, plain, wrapped
 from panelproof.formula.labels import Naming, ValueLabels
 from panelproof.report.event_study import MARKERS, Timeline, draw_event_study, timeline_of
 from panelproof.report.terms import Fits, Names, choose_terms, named_fits
@@ -75,18 +75,20 @@ def coefplot(
     if separate is None:
         separate = len(terms) <= _MOST_SEPARATE and _differ_in_size(tables, exponentiate)
     panels = [[term] for term in terms] if separate else [terms]
-    row_height = max(0.42, 0.16 + 0.13 * len(columns)) + 0.35 * separate
+    ticks = {term: wrapped(words[term], 38, 5) for term in terms}
+    row_height = max(0.42, 0.16 + 0.13 * len(columns), 0.1 + 0.17 * count_lines(ticks.values()))
+    row_height += 0.35 * separate
     figure, axes = new_figure(7.5, 1.3 + row_height * len(terms), nrows=len(panels), squeeze=False)
     for axis, shown in zip(axes.flat, panels, strict=True):
         handles = [_draw(axis, table.loc[shown], at, len(tables)) for at, table in enumerate(tables)]
         for null in {1.0 if exponentiate else fit.null_value for fit in columns.values()}:
             axis.axvline(null, color=GREY, linewidth=1, linestyle="--", zorder=0)
-        _draw_unbounded(axis, [table.loc[shown] for table in tables])
-        axis.set_yticks(range(len(shown)), [plain(textwrap.fill(words[term], 38)) for term in shown])
-        axis.set_ylim(len(shown) - 0.5, -0.5)
-        axis.tick_params(axis="y", length=0)
         if exponentiate:
             use_ratio_axis(axis)
+        _draw_unbounded(axis, [table.loc[shown] for table in tables], exponentiate)
+        axis.set_yticks(range(len(shown)), [ticks[term] for term in shown])
+        axis.set_ylim(len(shown) - 0.5, -0.5)
+        axis.tick_params(axis="y", length=0)
     kinds = dict.fromkeys(
         "credible" if fit.interval_kind == "credible" else "confidence" for fit in columns.values()
     )
@@ -124,7 +126,7 @@ def _event_study(
     handles = draw_event_study(axis, columns, timelines, level, exponentiate)
     outcomes = " or ".join(dict.fromkeys(fit.outcome_label(naming) for fit in columns.values()))
     quantity = next(iter(columns.values())).ratio_name.capitalize() + " for" if exponentiate else "Effect on"
-    axis.set_ylabel(plain(textwrap.fill(f"{quantity} {outcomes}", 45)))
+    axis.set_ylabel(wrapped(f"{quantity} {outcomes}", 40))
     if exponentiate:
         use_ratio_axis(axis, "y")
     add_cautions(figure, axis, columns, [term for timeline in timelines for term in timeline.places])
@@ -138,12 +140,12 @@ def _with_legend(
         # So many repeat their colours. Only those that must not be trusted are still named.
         handles = [handle for handle, fit in zip(handles, columns.values(), strict=True) if _caution(fit)]
         columns = {name: fit for name, fit in columns.items() if _caution(fit)}
-    entries = [plain(name + _caution(fit)) for name, fit in columns.items()]
+    entries = [wrapped(name + _caution(fit), 80, 5) for name, fit in columns.items()]
     if len(columns) > 1 or any(map(_caution, columns.values())):
         across = max(1, 70 // (max(map(len, entries)) + 8))
         figure.legend(handles, entries, loc="outside lower center", ncols=across, frameon=False)
     if title:
-        figure.suptitle(plain(title))
+        add_title(figure, title)
     return figure
 
 
@@ -180,15 +182,20 @@ def _places(n_terms: int, position: int, n_fits: int) -> np.ndarray:
     return np.arange(n_terms) + (position - (n_fits - 1) / 2) * min(0.25, 0.75 / n_fits)
 
 
-def _draw_unbounded(axis: Any, tables: list[pd.DataFrame]) -> None:
-    """An infinite interval runs to the edge of the panel."""
+def _draw_unbounded(axis: Any, tables: list[pd.DataFrame], exponentiate: bool) -> None:
+    """An infinite interval runs to the edge of the panel. A ratio that overflows is named there."""
     for position, table in enumerate(tables):
         ends = table[["conf_low", "conf_high"]].to_numpy()
+        places, colour = _places(len(table), position, len(tables)), COLOURS[position % len(COLOURS)]
         if (is_open := np.isinf(ends).any(axis=1)).any():
             limits = axis.set_xlim(axis.get_xlim())
-            places = _places(len(table), position, len(tables))[is_open]
-            colour = COLOURS[position % len(COLOURS)]
-            axis.hlines(places, *ends[is_open].clip(*limits).T, color=colour, linewidth=1.6)
+            axis.hlines(places[is_open], *ends[is_open].clip(*limits).T, color=colour, linewidth=1.6)
+        if exponentiate:
+            look = {"transform": axis.get_yaxis_transform(), "color": colour, "size": 8, "va": "bottom"}
+            for place in places[table["estimate"] == 0]:
+                axis.text(0.01, place, "Too small to draw", **look)
+            for place in places[np.isinf(table["estimate"])]:
+                axis.text(0.99, place, "Too large to draw", ha="right", **look)
 
 
 def _draw(axis: Any, table: pd.DataFrame, position: int, n_fits: int) -> Any:

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import special
 
 from panelproof.errors import check_level
-from panelproof.figures import COLOURS, GREY, plain
+from panelproof.figures import COLOURS, GREY, plain, wrapped
 from panelproof.formula.labels import Labeller, Naming
 from panelproof.formula.model import spell_level
 from panelproof.results.distributions import critical_value
@@ -144,7 +144,7 @@ def draw_event_study(
     every, anchor = -(-len(ticks) // max(room, 2)), list(ticks).index(onset) if onset in ticks else 0
     shown = list(ticks)[anchor % every :: every]
     axis.set_xticks(shown, [plain(ticks[place]) for place in shown])
-    axis.set_xlabel(plain(timelines[0].label))
+    axis.set_xlabel(wrapped(timelines[0].label, 70))
     key = f"Lines: {100 * level:g}% intervals. Shaded: uniform {100 * level:g}% band."
     if any(timeline.references for timeline in timelines):
         key += " Hollow: the reference period."

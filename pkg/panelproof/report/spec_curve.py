@@ -1,6 +1,5 @@
 """One coefficient across many fits, sorted, over a grid of the choices that made each."""
 
-import textwrap
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from panelproof.errors import LimitError, OptionError, counted, did_you_mean, listing
-from panelproof.figures import COLOURS, GREY, new_figure, plain
+from panelproof.figures import COLOURS, GREY, add_title, new_figure, rounded, shortened, wrapped
 from panelproof.formula.labels import Labeller, Naming
 from panelproof.report.coefficients import add_cautions, use_ratio_axis
 from panelproof.report.terms import Fits, named_fits
@@ -60,8 +59,8 @@ def spec_curve(
     quantity = (
         " or ".join(dict.fromkeys(fit.ratio_name for fit in columns.values())) if exponentiate else "estimate"
     )
-    words = textwrap.fill(first.term_labels(naming)[term], 36)
-    curve.set_ylabel(plain(f"{words}\n{quantity} and {100 * level:g}% interval"))
+    words = wrapped(first.term_labels(naming)[term], 36)
+    curve.set_ylabel(f"{words}\n{quantity} and {100 * level:g}% interval")
     if exponentiate:
         use_ratio_axis(curve, "y")
     _draw_unbounded(curve, table, kinds)
@@ -70,13 +69,11 @@ def spec_curve(
         "failed": len(fits.errors) if isinstance(fits, SeveralFits) else 0,
     }
     absent = " and ".join(f"{count:,} that {why}" for why, count in left_out.items() if count)
-    caption = (
-        f"{counted(len(table), 'fit')} in order of estimate; the median is {table['estimate'].median():.3g}"
-    )
+    caption = f"{counted(len(table), 'fit')} in order of estimate; the median is {rounded(table['estimate'].median())}"
     choices.set_xlabel(caption + (f". Not shown: {absent}" if absent else ""))
     add_cautions(figure, choices, columns, [term])
     if title:
-        figure.suptitle(plain(title))
+        add_title(figure, title)
     return figure
 
 
@@ -182,12 +179,12 @@ def _draw_grid(axis: Any, grid: pd.DataFrame, kinds: list[tuple[str, str, np.nda
         ticks[height] = heading
         for label, marks in grid[heading].items():
             height += 1
-            ticks[height] = textwrap.shorten(label, 44, placeholder="…") if " " in label[:40] else label[:44]
+            ticks[height] = shortened(label, 44)
             axis.axhspan(height - 0.4, height + 0.4, color="#F2F2F2", lw=0, zorder=0)
             for _, colour, chosen in kinds:
                 axis.vlines(places[chosen & marks.to_numpy()], height - 0.32, height + 0.32, colour, lw=width)
         height += 1.3
-    axis.set_yticks(list(ticks), list(map(plain, ticks.values())), fontsize=9)
+    axis.set_yticks(list(ticks), list(ticks.values()), fontsize=9)
     for at in headings:
         axis.get_yticklabels()[at].set_fontweight("bold")
     axis.set_ylim(height - 0.6, -0.7)

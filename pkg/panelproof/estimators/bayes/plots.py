@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from panelproof.figures import COLOURS, GREY, new_figure, plain
+from panelproof.figures import COLOURS, GREY, new_figure, shortened, wrapped
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -37,17 +37,16 @@ def plot_check(
     first.stairs(histogram["high"], edges, baseline=histogram["low"], label="Simulated", **band)
     first.stairs(histogram["median"], edges, baseline=None, color=COLOURS[0], linewidth=0.8)
     first.stairs(histogram["observed"], edges, baseline=None, color="black", label="Observed")
-    first.set(xlabel=plain(outcome), ylabel="Share of rows", ylim=(0, None))
+    first.set(xlabel=wrapped(outcome, 32), ylabel="Share of rows", ylim=(0, None))
     for axis, (name, row) in zip(axes, table.iterrows(), strict=True):
         values = simulated[name].dropna()
         if len(values):
             axis.hist(values.clip(*values.quantile([0.002, 0.998])), bins=25, color=COLOURS[0], alpha=0.3)
         axis.axvline(row["observed"], color="black")
         colour = COLOURS[1] if name in surprising else "black"
-        axis.set_xlabel(plain(f"{name} (p = {row['p_value']:.2g})"), color=colour)
+        axis.set_xlabel(wrapped(f"{name} (p = {row['p_value']:.2g})", 34), color=colour)
         axis.set_yticks([])
         axis.spines["left"].set_visible(False)
-        axis.locator_params(axis="x", nbins=4)
     figure.legend(*first.get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
     return figure
 
@@ -61,7 +60,7 @@ def plot_shrinkage(table: pd.DataFrame, term: str, level: float) -> "Figure":
     low, high = span.min() - 0.05 * np.ptp(span), span.max() + 0.05 * np.ptp(span)
     table = table.assign(shown=table["unpooled"].clip(low, high)).sort_values("estimate")
     endless = np.isinf(table["unpooled"]).to_numpy()
-    pooled, effect = f"Posterior mean and {100 * level:g}% interval", plain(f"{term} by {table.index.name}")
+    pooled, effect = f"Posterior mean and {100 * level:g}% interval", f"{term} by {table.index.name}"
     if len(table) <= _MOST_GROUPS_NAMED:
         figure, axis = new_figure(7.5, 1.6 + 0.17 * len(table))
         heights = np.arange(len(table))
@@ -70,8 +69,8 @@ def plot_shrinkage(table: pd.DataFrame, term: str, level: float) -> "Figure":
         axis.plot(table["estimate"], heights, "o", markersize=4, label=pooled)
         own = {"color": COLOURS[1], "markersize": 4.5, "markerfacecolor": "none"}
         axis.plot(table["shown"][~endless], heights[~endless], "o", label="Its own rows alone", **own)
-        axis.set_yticks(heights, [plain(label) for label in table.index], fontsize=8)
-        axis.set(xlabel=effect, ylim=(-1, len(table)))
+        axis.set_yticks(heights, [shortened(label, 36) for label in table.index], fontsize=8)
+        axis.set(xlabel=wrapped(effect, 55), ylim=(-1, len(table)))
     else:
         figure, axis = new_figure(7.0, 5.0)
         heights, opacity = table["estimate"].to_numpy(), float(np.clip(100 / len(table), 0.03, 0.5))
@@ -85,7 +84,10 @@ def plot_shrinkage(table: pd.DataFrame, term: str, level: float) -> "Figure":
         )
         if table["rows"].nunique() > 1:
             figure.colorbar(points, label="Rows in the group", shrink=0.7, ticks=MaxNLocator(integer=True))
-        axis.set(xlabel=f"{effect}, from the group's own rows alone", ylabel=f"{effect}, partly pooled")
+        axis.set(
+            xlabel=wrapped(f"{effect}, from the group's own rows alone", 65),
+            ylabel=wrapped(f"{effect}, partly pooled", 45),
+        )
     if endless.any():
         label = "No finite estimate alone"
         axis.plot(

@@ -7,7 +7,7 @@ import pandas as pd
 
 from panelproof.errors import counted
 from panelproof.estimators.did.cleaning import Design
-from panelproof.figures import COLOURS, GREY, new_figure, plain
+from panelproof.figures import COLOURS, GREY, new_figure, plain, shortened
 from panelproof.formula.model import spell_level
 from panelproof.report.event_study import MARKERS
 
@@ -32,7 +32,7 @@ def plot_rollout(design: Design) -> "Figure":
     colours, extent = ListedColormap(list(_STATES.values())), (-0.5, len(rollout.periods) - 0.5, n_units, 0)
     axis.imshow(states, cmap=colours, vmin=0, vmax=2, aspect="auto", interpolation="nearest", extent=extent)
     if n_units <= _MOST_NAMED:
-        axis.set_yticks(drawn + 0.5, [plain(spell_level(unit)) for unit in design.units], size=7)
+        axis.set_yticks(drawn + 0.5, [shortened(spell_level(unit), 36) for unit in design.units], size=7)
         axis.hlines(drawn[1:], *extent[:2], color="white", linewidth=0.6)
     else:
         sizes = np.diff(rollout.bounds)
@@ -41,7 +41,7 @@ def plot_rollout(design: Design) -> "Figure":
         labels = [plain(f"{names[at]} ({counted(int(sizes[at]), 'unit')})") for at in roomy]
         axis.set_yticks((rollout.bounds[:-1] + sizes / 2)[roomy], labels, size=8)
     times = [plain(design.times[period]) for period in rollout.periods]
-    every = -(-len(times) * (max(map(len, times)) + 2) // 70)
+    every = -(-len(times) * (max(map(len, times)) + 2) // 55)
     axis.set_xticks(range(0, len(times), every), times[::every])
     axis.set_xlabel(plain(design.time))
     axis.tick_params(axis="y", length=0)
@@ -57,6 +57,10 @@ def plot_comparisons(comparisons: pd.DataFrame, overall: float) -> "Figure":
         label = f"{str(kind).capitalize()} (weight {pairs['weight'].sum():.2f})"
         axis.plot(pairs["weight"], pairs["estimate"], MARKERS[at], color=COLOURS[at], alpha=0.8, label=label)
     axis.axhline(overall, color=GREY, linewidth=1, linestyle="--", label="Two-way fixed effects", zorder=0)
-    axis.set(xlabel="Weight", ylabel="Estimate of one two-by-two comparison")
+    axis.set(
+        xlim=(0, 1.05 * comparisons["weight"].max()),
+        xlabel="Weight",
+        ylabel="Estimate of one two-by-two comparison",
+    )
     figure.legend(loc="outside lower center", ncols=2, frameon=False)
     return figure

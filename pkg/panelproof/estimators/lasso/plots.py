@@ -21,5 +21,5 @@ def lasso_curve(path: pd.DataFrame, chosen: float) -> "Figure":
     kept = path.loc[path["penalty"] == chosen, "n_columns"].item()
     axis.axvline(chosen, color=COLOURS[1], linestyle="--", label=f"Chosen: {kept} of the columns")
     axis.set(xscale="log", xlabel="Penalty", ylabel="Mean deviance in held-out units")
-    axis.legend(frameon=False)
+    figure.legend(loc="outside upper center", ncols=2, frameon=False)
     return figure

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from panelproof.figures import COLOURS, GREY, new_figure, plain
+from panelproof.figures import COLOURS, GREY, new_figure, shortened, wrapped
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -37,8 +37,7 @@ def plot_p_curves(curves: Mapping[str, pd.Series], tidy: pd.DataFrame, level: fl
         axis.plot([null], [row.p_value], "o", color=COLOURS[1], clip_on=False, label="The null tested")
         margin = 0.3 * (high - low)
         left, right = min(low, null) - margin, max(high, null) + margin
-        axis.locator_params(axis="x", nbins=5)
-        axis.set(xlim=(left, right), ylim=(0, 1.02), xlabel=plain(f"{term} under the null"))
+        axis.set(xlim=(left, right), ylim=(0, 1.02), xlabel=wrapped(f"{term} under the null", 32))
     axes[0].set_ylabel("Bootstrap p-value")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
     return figure
@@ -59,12 +58,11 @@ def plot_influence(estimates: pd.DataFrame, coef: pd.Series, se: pd.Series) -> "
         axis.axvline(centre, color=GREY, linewidth=1, label="With every cluster")
         axis.hlines(places, centre, shown[term], color=COLOURS[0], linewidth=1)
         axis.plot(shown[term], places, "o", markersize=4)
-        axis.set_yticks(places, [plain(label) for label in shown.index], fontsize=8)
-        axis.set(xlabel=plain(term), ylim=(-1, len(shown)))
-        axis.locator_params(axis="x", nbins=5)
+        axis.set_yticks(places, [shortened(label, 32) for label in shown.index], fontsize=8)
+        axis.set(xlabel=wrapped(term, 28), ylim=(-1, len(shown)))
     some = (
         f" (the {len(shown)} most influential of {len(estimates):,})" if len(shown) < len(estimates) else ""
     )
-    axes[0].set_ylabel(plain(f"Without this {estimates.index.name}{some}"))
+    axes[0].set_ylabel(wrapped(f"Without this {estimates.index.name}{some}", 16 + 2 * len(shown)))
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
     return figure

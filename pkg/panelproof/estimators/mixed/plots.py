@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from panelproof.figures import COLOURS, GREY, new_figure, plain
+from panelproof.figures import COLOURS, GREY, new_figure, shortened, wrapped
 from panelproof.formula.model import spell_level
 
 if TYPE_CHECKING:
@@ -31,9 +31,11 @@ def caterpillar(effects: pd.DataFrame, level: float) -> "Figure":
         )
         axis.plot(rows["estimate"], ranks + 1, "o", color=COLOURS[0], markersize=4 if few else 1.2)
         axis.axvline(0, color=GREY, linewidth=0.8)
-        axis.set(title=plain(f"{term} by {group}"), xlabel=f"Conditional mode, {100 * level:g}% interval")
+        axis.set(
+            title=wrapped(f"{term} by {group}", 28, 4), xlabel=f"Conditional mode, {100 * level:g}% interval"
+        )
         if few:
-            names = [plain(spell_level(name)[:30]) for name in rows["level"]]
+            names = [shortened(spell_level(name), 28) for name in rows["level"]]
             axis.set_yticks(ranks + 1, names, fontsize=8)
             axis.set_ylim(0.3, count + 0.7)
         else:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from panelproof.figures import COLOURS, new_figure, plain
+from panelproof.figures import COLOURS, new_figure, plain, rounded, shortened, wrapped
 from panelproof.predict.board.plots.explanations import draw_violins
 
 if TYPE_CHECKING:
@@ -16,8 +16,7 @@ LONGEST_LABEL = 32
 
 
 def _label(text: object) -> str:
-    full = str(text)
-    return plain(full if len(full) <= LONGEST_LABEL else f"{full[: LONGEST_LABEL - 1]}…")
+    return shortened(text, LONGEST_LABEL)
 
 
 def heat_map(table: pd.DataFrame, factors: Sequence[str], value: str, title: str) -> "Figure":
@@ -36,9 +35,9 @@ def heat_map(table: pd.DataFrame, factors: Sequence[str], value: str, title: str
     figure, axis = new_figure(2.8 + 1.35 * len(columns), 1.5 + 0.6 * len(rows))
     image = axis.imshow(cells, cmap="Blues", aspect="auto")
     for x, y, (_, row) in zip(across, down, table.iterrows(), strict=True):
-        text = "failed" if np.isnan(row[value]) else f"{row[value]:#.4g}"
+        text = "failed" if np.isnan(row[value]) else rounded(row[value], 4)
         if np.isfinite(row.get(f"{value}_low", np.nan)):
-            text += f"\n[{row[f'{value}_low']:#.3g}, {row[f'{value}_high']:#.3g}]"
+            text += f"\n{rounded(row[f'{value}_low'])} to {rounded(row[f'{value}_high'])}"
         dark = np.isfinite(row[value]) and image.norm(row[value]) > 0.6
         axis.text(x, y, text, ha="center", va="center", fontsize=9, color="white" if dark else "black")
         if row["chosen"]:
@@ -46,14 +45,13 @@ def heat_map(table: pd.DataFrame, factors: Sequence[str], value: str, title: str
                 (x - 0.5, y - 0.5), 1, 1, fill=False, color=COLOURS[1], lw=3, clip_on=False, zorder=3
             )
             axis.add_patch(frame)
-    axis.set_xticks(range(len(columns)), map(_label, columns))
+    axis.set_xticks(range(len(columns)), [wrapped(name, 16) for name in columns])
     axis.set_yticks(range(len(rows)), map(_label, rows))
     axis.set(xlabel=plain(factors[0]), ylabel=plain(", ".join(factors[1:])))
     axis.tick_params(length=0)
     axis.spines[:].set_visible(False)
-    figure.suptitle(
-        f"{plain(title)}\nLighter is better. The frame marks the choice made on validation.", fontsize=10
-    )
+    key = "Lighter is better. The frame marks the choice made on validation."
+    figure.suptitle(f"{wrapped(title, int(11 * figure.get_figwidth()))}\n{key}", fontsize=10)
     return figure
 
 
@@ -67,13 +65,15 @@ def importance_plot(
     """Bars of `importance`, violins of the same columns of `values`, then bars for each Wald ranking."""
     depth = max(len(each) for each in (importance, *rankings.values()))
     panels = 2 + len(rankings)
-    figure, axes = new_figure(3.3 * panels, 1.3 + 0.32 * depth, ncols=panels)
+    named = [each.index for each in (importance, *rankings.values())]
+    longest = sum(max((len(_label(name)) for name in names), default=0) for names in named)
+    figure, axes = new_figure(3 * panels + 0.08 * longest, 1.6 + 0.32 * depth, ncols=panels)
     _bars(axes[0], importance, COLOURS[0], "Network: importance", "Mean absolute SHAP value")
     draw_violins(axes[1], values[importance.index], inputs)
     axes[1].set_yticks(range(len(importance)), [""] * len(importance))
-    axes[1].set(title="Network: each row's effect", xlabel=f"SHAP value ({_label(target)})")
+    axes[1].set(title="Network: each row's effect", xlabel=wrapped(f"SHAP value ({target})", 30, 2))
     for axis, (name, ranking) in zip(axes[2:], rankings.items(), strict=True):
-        _bars(axis, ranking, COLOURS[1], _label(name), "Joint Wald statistic")
+        _bars(axis, ranking, COLOURS[1], wrapped(name, 24, 2), "Joint Wald statistic")
     for axis in axes:
         axis.set_ylim(depth - 0.4, -0.6)
     return figure

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from panelproof.errors import OptionError, counted, did_you_mean, joined
-from panelproof.figures import COLOURS
+from panelproof.figures import COLOURS, wrapped
 from panelproof.formula.model import spell_level
-from panelproof.predict.board.plots.parts import finish, small_panels, wrapped
+from panelproof.predict.board.plots.parts import finish, small_panels
 from panelproof.predict.inputs.targets import YES_NO
 from panelproof.results.described import Described, software
 from panelproof.results.summary import Summarised, Summary, lay_out

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from panelproof.figures import COLOURS, GREY, new_figure
-from panelproof.predict.board.plots.parts import finish, label_rows, rows_figure, small_panels, wrapped
+from panelproof.figures import COLOURS, GREY, new_figure, wrapped
+from panelproof.predict.board.plots.parts import finish, label_rows, rows_figure, small_panels
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

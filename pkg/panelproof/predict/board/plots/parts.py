@@ -1,11 +1,10 @@
 """What the plots of a comparison share."""
 
 import math
-import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from panelproof.figures import COLOURS, new_figure, plain
+from panelproof.figures import COLOURS, new_figure, wrapped
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -19,10 +18,6 @@ _METRICS = {
     "log_loss": "Log loss",
     "auc": "AUC",
 }
-
-
-def wrapped(text: object, width: int = 60) -> str:
-    return plain(textwrap.fill(str(text).removesuffix(" 00:00:00"), width, max_lines=3, placeholder=" ..."))
 
 
 def metric_name(metric: str) -> str:
@@ -42,12 +37,14 @@ def style(position: int) -> dict[str, str]:
 def rows_figure(labels: Sequence[object], per_row: float = 0.3) -> tuple["Figure", Any]:
     """A figure with one labelled row for each item, the first on top."""
     figure, axis = new_figure(7, 1.5 + per_row * max(len(labels), 2))
-    label_rows(axis, labels)
+    label_rows(axis, labels, per_row)
     return figure, axis
 
 
-def label_rows(axis: Any, labels: Sequence[object]) -> None:
-    axis.set_yticks(range(len(labels)), [wrapped(label, 32) for label in labels])
+def label_rows(axis: Any, labels: Sequence[object], per_row: float = 0.3) -> None:
+    """`per_row` is in inches, and sets how many lines a label can have."""
+    most_lines = min(int(per_row / 0.145), 3)
+    axis.set_yticks(range(len(labels)), [wrapped(label, 32, most_lines) for label in labels])
     axis.set_ylim(max(len(labels), 1) - 0.4, -0.6)
     axis.tick_params(axis="y", length=0)
     axis.grid(axis="x", color="#e5e5e5")

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from panelproof.figures import COLOURS, GREY, new_figure
-from panelproof.predict.board.plots.parts import finish, small_panels, style, wrapped
+from panelproof.figures import COLOURS, GREY, new_figure, wrapped
+from panelproof.predict.board.plots.parts import finish, small_panels, style
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from panelproof.errors import counted
-from panelproof.figures import COLOURS, GREY, new_figure
-from panelproof.predict.board.plots.parts import finish, rows_figure, small_panels, style, wrapped
+from panelproof.figures import COLOURS, GREY, new_figure, shortened, wrapped
+from panelproof.predict.board.plots.parts import finish, rows_figure, small_panels, style
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -65,7 +65,7 @@ def clusters(table: pd.DataFrame, title: str) -> "Figure":
         (handle,) = axis.plot(
             shown["pc1"], shown["pc2"], **{**style(position), "linestyle": ""}, markersize=4
         )
-        legend.append((handle, f"{number}: {counted(len(part), 'unit')}"))
+        legend.append((handle, f"Cluster {number}: {counted(len(part), 'unit')}"))
     # A name is written where it has room, starting from the outside.
     places = table[["pc1", "pc2"]].to_numpy()
     places = places / np.maximum(np.ptp(places, axis=0), 1e-9)
@@ -75,8 +75,9 @@ def clusters(table: pd.DataFrame, title: str) -> "Figure":
             named.append(i)
             point = table["pc1"].iloc[i], table["pc2"].iloc[i]
             axis.annotate(
-                wrapped(table["unit"].iloc[i], 22), point, (4, 2), textcoords="offset points", fontsize=7
+                shortened(table["unit"].iloc[i], 18), point, (4, 2), textcoords="offset points", fontsize=7
             )
+    axis.margins(x=0.15)
     axis.set(xlabel="First principal component", ylabel="Second principal component")
     return finish(figure, title, legend)
 

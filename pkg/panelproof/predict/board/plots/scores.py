@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from panelproof.figures import COLOURS, GREY, new_figure
-from panelproof.predict.board.plots.parts import finish, label_rows, rows_figure, style, wrapped
+from panelproof.figures import COLOURS, GREY, new_figure, rounded, wrapped
+from panelproof.predict.board.plots.parts import finish, label_rows, rows_figure, style
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -55,6 +55,8 @@ def lines(
     table: pd.DataFrame, along: str, value: str, *, label: str, title: str, intervals: bool = False
 ) -> "Figure":
     """A line for each model. With `intervals`, the lines are set a little apart, so that all of those show."""
+    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+
     figure, axis = new_figure(7, 3.8)
     steps = pd.Index(table[along].unique())
     is_number = steps.dtype.kind in "iufM"
@@ -66,8 +68,13 @@ def lines(
             ends = part[f"{value}_low"], part[f"{value}_high"]
             axis.vlines(at, *ends, color=style(position)["color"], linewidth=1, alpha=0.6)
         legend.append((axis.plot(at, part[value], **style(position), markersize=4)[0], name))
-    if not is_number or (len(steps) <= 10 and steps.dtype.kind != "M"):
-        every = len(steps) // 10 + 1 if not is_number else 1
+    if steps.dtype.kind == "M":
+        axis.xaxis.set_major_locator(locator := AutoDateLocator())
+        axis.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+    elif not is_number or len(steps) <= 10:
+        every = (
+            1 if is_number else len(steps) * (min(max(len(str(step)) for step in steps), 12) + 2) // 70 + 1
+        )
         ticks = steps if is_number else np.arange(len(steps))
         axis.set_xticks(ticks[::every], [wrapped(step, 12) for step in steps[::every]])
     axis.set(xlabel=wrapped(along), ylabel=wrapped(label, 40))
@@ -78,11 +85,12 @@ def lines(
 def cells(table: pd.DataFrame, *, label: str, title: str, signed: bool = False) -> "Figure":
     """A heat map of a wide table, with the numbers written in where they fit."""
     values, (height, width) = table.to_numpy(dtype=float), table.shape
-    figure, axis = new_figure(min(3.6 + 0.9 * width, 8), 1.8 + max(0.22 * height, 1.2))
+    longest = min(max((len(str(name)) for name in table.index), default=0), 32)
+    figure, axis = new_figure(min(3.6 + 0.9 * width, 8) + 0.06 * longest, 1.8 + max(0.22 * height, 1.2))
     reach = np.abs(np.nan_to_num(values)).max(initial=0) or 1
     scale = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach} if signed else {"cmap": "Blues"}
     image = axis.imshow(values, aspect="auto", interpolation="nearest", **scale)
-    label_rows(axis, table.index)
+    label_rows(axis, table.index, 0.22)
     axis.grid(False)
     every = width // 12 + 1
     names = [wrapped(name, 16) for name in table.columns[::every]]
@@ -90,9 +98,10 @@ def cells(table: pd.DataFrame, *, label: str, title: str, signed: bool = False) 
     axis.set_xticks(range(0, width, every), names, **tilt)
     for (i, j), number in np.ndenumerate(values if width <= 8 else values[:0]):
         if np.isnan(number):
+            axis.text(j, i, "–", ha="center", va="center", fontsize=8, color=GREY)
             continue
         shade = abs(number) / reach if signed else image.norm(number)
-        text = f"{number:.2f}" if 0.1 < reach < 100 else f"{number:.3g}"
+        text = f"{number:.2f}" if 0.1 < reach < 100 else rounded(number)
         axis.text(j, i, text, ha="center", va="center", fontsize=8, color="white" if shade > 0.6 else "black")
     figure.colorbar(image, label=wrapped(label, 30), aspect=max(height, 12))
     return finish(figure, title)
