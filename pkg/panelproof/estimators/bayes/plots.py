@@ -79,10 +79,10 @@ def plot_shrinkage(table: pd.DataFrame, term: str, level: float) -> "Figure":
         axis.vlines(
             table["shown"], table["conf_low"], table["conf_high"], color=GREY, alpha=opacity, linewidth=0.5
         )
-        points = axis.scatter(
-            table["shown"], heights, c=table["rows"], s=9, cmap="viridis_r", zorder=3, label=pooled
-        )
-        if table["rows"].nunique() > 1:
+        sizes_differ = table["rows"].nunique() > 1
+        colours = {"c": table["rows"], "cmap": "viridis_r"} if sizes_differ else {"color": COLOURS[0]}
+        points = axis.scatter(table["shown"], heights, s=9, zorder=3, label=pooled, **colours)
+        if sizes_differ:
             figure.colorbar(points, label="Rows in the group", shrink=0.7, ticks=MaxNLocator(integer=True))
         axis.set(
             xlabel=wrapped(f"{effect}, from the group's own rows alone", 65),
