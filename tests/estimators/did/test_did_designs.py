@@ -196,3 +196,13 @@ def test_the_plot_of_who_is_treated_when():
 def test_feols_cautions_only_on_a_staggered_treatment(treatment, is_cautioned):
     frame = FRAME.assign(d=treatment).sample(frac=0.9, random_state=0)
     assert ("pp.did" in texts(pp.feols("y ~ d + z | id + year", as_panel(frame), **PYTHON))) == is_cautioned
+
+
+@pytest.mark.parametrize("method", ["callaway_santanna", "imputation", "sun_abraham"])
+def test_a_unit_whose_start_is_hidden_by_a_gap_is_left_out(method):
+    frame = staggered([0, 3, 4] * 8, growth=2).query("not (id == 1 and year == 3)")
+    options = {"method": method, "engine": "python", "verify": False}
+    with pytest.warns(pp.PanelproofWarning, match="Left out: 1 unit .* gap"):
+        found = pp.did("y ~ 1", pp.Panel(frame, "id", "year"), treated="d", **options)
+    expected = pp.did("y ~ 1", pp.Panel(frame.query("id != 1"), "id", "year"), cohort="g", **options)
+    pd.testing.assert_frame_equal(found.by("event").tidy(), expected.by("event").tidy())

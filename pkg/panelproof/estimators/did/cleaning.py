@@ -147,6 +147,8 @@ def _settle_rows(rows: _Rows, timing: Timing, request: DidRequest) -> np.ndarray
     periods, onsets = rows.layout.periods, timing.onsets
     if timing.known is not None:
         rows.drop(~timing.known, "missing the treatment")
+    if timing.undated is not None:
+        rows.drop_units(timing.undated, "whose treatment starts in or just after a gap (cohort= can date it)")
     unaffected = periods[:, None] < onsets - request.anticipation
     always = "that are treated from their first usable row"
     if request.anticipation:

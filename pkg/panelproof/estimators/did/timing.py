@@ -63,6 +63,9 @@ class Timing(NamedTuple):
     onsets: np.ndarray  # of units, in periods; infinite for the never treated
     known: np.ndarray | None  # periods by units: whether the status is given; None if it always is
     cautions: tuple[Caution, ...]
+    undated: np.ndarray | None = (
+        None  # of units: whether a gap just before the first treated row hides the onset
+    )
 
 
 def from_indicator(layout: Layout, values: pd.Series) -> Timing:
@@ -90,17 +93,7 @@ def from_indicator(layout: Layout, values: pd.Series) -> Timing:
             f"The treatment {values.name!r} switches off again in {layout.name_units(stopped)}. These methods "
             "need one that stays on. Drop those units, or give cohort= for the effect of having been treated."
         )
-    cautions = []
-    if (after_gap := after_gap & (status < 0).any(axis=0)).any():
-        cautions.append(
-            Caution(
-                f"In {layout.name_units(after_gap)} the period before the first treated row is missing, so "
-                "treatment may have begun earlier than that row, which was taken as its start. cohort= gives "
-                "the true times.",
-                is_warned=True,
-            )
-        )
-    return Timing(onsets, status != 0, tuple(cautions))
+    return Timing(onsets, status != 0, (), after_gap & (status < 0).any(axis=0))
 
 
 def from_cohorts(layout: Layout, values: pd.Series) -> Timing:
