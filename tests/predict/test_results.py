@@ -1,10 +1,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 from sklearn.metrics import mean_absolute_error, r2_score, root_mean_squared_error
 
 import panelproof as pp
 from panelproof.errors import OptionError, UnsupportedError
+from panelproof.predict.board.scoring import Resampling
 from support.leakage import simulate
 
 TIME = "time: after 2007"
@@ -42,7 +44,36 @@ def test_intervals_match_a_plain_bootstrap_of_units(board):
     for table, values in ((board.scores, own), (board.differences("persistence"), own - other)):
         found = table.query("model == 'ols'").iloc[0][["rmse_low", "rmse_high"]].astype(float)
         # Three standard errors of the 2.5% quantile of 1,000 draws against that of 4,000.
-        np.testing.assert_allclose(found, np.quantile(values, [0.025, 0.975]), atol=0.29 * values.std())
+        estimate, n = table.query("model == 'ols'")["rmse"].iloc[0], len(members)
+        widening = np.sqrt(n / (n - 1)) * stats.t.ppf(0.975, n - 1) / stats.norm.ppf(0.975)
+        expected = estimate + widening * (np.quantile(values, [0.025, 0.975]) - estimate)
+        np.testing.assert_allclose(found, expected, atol=0.29 * values.std())
+
+
+@pytest.mark.parametrize("units", [3, 5, 10])
+def test_two_equal_models_seldom_differ_on_few_units(units):
+    squares = np.random.default_rng(0).chisquare(4, size=(units, 2000, 2))
+    resampling = Resampling(0.95, 1000, 0)
+    rmse = np.sqrt(resampling.totals(squares) / (4 * units))
+    _, low, high = resampling.interval(rmse[..., 0] - rmse[..., 1], units).T
+    assert 0.03 < np.mean((low > 0) | (high < 0)) < 0.08
+
+
+def test_a_column_that_is_a_lag_of_the_target_is_treated_as_one():
+    data = simulate().dropna(subset="y").sort_values(["id", "year"])
+    data = data.assign(before=data.groupby("id")["y"].shift(), after=data.groupby("id")["y"].shift(-2))
+    panel, options = pp.Panel(data, "id", "year"), {"models": "ols", "known": "all", "own_past": False}
+    tampered = panel.assign(y=data["y"].where(data["year"] <= 2007, -data["y"]))
+    tampered = tampered.assign(before=tampered.data.groupby("id")["y"].shift())
+    honest, blind = (
+        pp.compare(each, "y", ["before"], split=pp.TimeSplit(2007), **options) for each in (panel, tampered)
+    )
+    assert honest.predictions["time"].nunique() > 1
+    np.testing.assert_allclose(honest.predictions["predicted"], blind.predictions["predicted"])
+    with pytest.raises(OptionError, match="held-out targets"):
+        pp.compare(panel, "y", ["I(before^2)"], "ols", split=pp.UnitSplit(2))
+    with pytest.raises(OptionError, match="later values"):
+        pp.compare(panel, "y", ["after"], "ols", split=pp.TimeSplit(2007))
 
 
 def test_differences_and_optimism_are_differences_of_scores(board):

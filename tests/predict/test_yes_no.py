@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
+from scipy import stats
 from scipy.special import expit, logit
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
@@ -101,6 +102,7 @@ def test_scores_and_intervals_are_scikit_learns_on_resampled_units(board):
     draws = np.random.default_rng([0, 2]).integers(120, size=(100, 120), dtype=np.int32)
     scores, gaps = (table.set_index("model") for table in (board.scores[:3], board.differences("glm", 0)))
     weights = [None, *(np.bincount(each, minlength=120)[TEST["id"]] for each in draws)]
+    widening = np.sqrt(120 / 119) * stats.t.ppf(0.975, 119) / stats.norm.ppf(0.975)
     for metric, reference in REFERENCES.items():
         tied, smooth = (
             np.array([reference(TEST["y"], chances, sample_weight=each) for each in weights])
@@ -108,7 +110,8 @@ def test_scores_and_intervals_are_scikit_learns_on_resampled_units(board):
         )
         for table, values in ((scores, tied), (gaps, tied - smooth)):
             found = table.loc["persistence", [metric, f"{metric}_low", f"{metric}_high"]].astype(float)
-            np.testing.assert_allclose(found, [values[0], *np.quantile(values[1:], [0.025, 0.975])])
+            margins = widening * (np.quantile(values[1:], [0.025, 0.975]) - values[0])
+            np.testing.assert_allclose(found, [values[0], *(values[0] + margins)])
 
 
 def test_scores_by_unit_and_optimism(board):

@@ -18,7 +18,7 @@ from panelproof.predict.board.board import Board
 from panelproof.predict.board.units import profiles_of
 from panelproof.predict.inputs.cautions import note_gaps, warn_of_copied_waves
 from panelproof.predict.inputs.task import Setup
-from panelproof.predict.inputs.variables import names_in, read_table, warn_of_copies
+from panelproof.predict.inputs.variables import names_in, read_table, warn_of_copies, with_own_lags
 from panelproof.predict.models.registry import read_models
 from panelproof.predict.running.checkpoint import Checkpoint
 from panelproof.predict.running.jobs import Job, Plan
@@ -122,6 +122,7 @@ def compare(
     store = None if checkpoint is None else Checkpoint(checkpoint, "checkpoint")
     splits, histories, kept = read_splits(split), read_history(history), _groups(panel, groups)
     table, notes = read_table(panel, target, features, known)
+    table = with_own_lags(panel, table)
     setup = Setup("time", season=season_of(panel), **options)
     target_kind = read_target_kind(table, entries, setup)
     arms, described = plan_arms(panel, table, splits, histories, setup, bool(trim_test))
@@ -147,6 +148,7 @@ def compare(
         "times": [str(label) for label in grid.waves] if grid.clock == "label" else None,
         "panel": repr(panel),
         "notes": notes,
+        "is_widened": True,  # the scores' intervals, unlike those of release 0.1.0
         "on_changes": [name for name, entry in entries.items() if entry.model.poses_changes],
         "in_forecasts": {name: each.model.in_forecasts for name, each in entries.items()},
         "remarks": {name: entry.model.remark for name, entry in entries.items() if entry.model.remark},

@@ -78,10 +78,11 @@ def sentences(board: Results) -> Iterator[str]:
     yield f"Preparation and tuning ({about['budget']} budget) used each fold's training rows alone."
     if board._kind is YES_NO:
         yield _PROBABILITIES
+    widened = ", widened as for a t interval" if about.get("is_widened") else ""
     metrics = "The Brier score, log loss and AUC" if board._kind is YES_NO else "RMSE, MAE and R²"
     yield (
         f"{metrics} are computed over all test rows, with {100 * about['level']:g}% percentile intervals "
-        f"from {about['resamples']:,} resamples of whole units (seed {about['seed']})."
+        f"from {about['resamples']:,} resamples of whole units (seed {about['seed']}){widened}."
     )
     for split, rows in board.scores[board.scores["rmse"].isna()].groupby("split", sort=False):
         yield f'Under "{split}" there is no score for {joined(rows["model"])}.'

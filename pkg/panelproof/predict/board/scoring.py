@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from panelproof.data.coding import encode
 from panelproof.predict.board.auc import Ranking, auc_within
 from panelproof.predict.inputs.targets import NUMBER, YES_NO, TargetKind
 
 HIGHER_IS_BETTER = ("r2", "auc")
+_RANGES = {"r2": (-np.inf, 1), "auc": (0, 1), "brier": (0, 1)}  # the others run from zero up
 
 
 def metrics_for(kind: TargetKind) -> list[str]:
@@ -41,11 +43,15 @@ class Resampling(NamedTuple):
         _, *resampled = (block @ flat for block in self.weights(len(sums)))
         return np.vstack([flat.sum(axis=0), *resampled]).reshape(-1, *sums.shape[1:])
 
-    def interval(self, values: np.ndarray) -> np.ndarray:
-        """From a statistic of `totals`: its estimate, low end and high end, along a new last axis."""
+    def interval(self, values: np.ndarray, n: int) -> np.ndarray:
+        """From a statistic of `totals` of `n` units: its estimate, low end and high end, along a new last axis."""
         tail = (1 - self.level) / 2
         ends = pd.DataFrame(values[1:].reshape(len(values) - 1, values[0].size)).quantile([tail, 1 - tail])
-        return np.stack([values[0], *ends.to_numpy().reshape(2, *values.shape[1:])], axis=-1)
+        # Percentiles are a z interval with the divisor n. This makes them a t interval with the divisor n - 1.
+        df = max(n - 1, 1)
+        widening = np.sqrt(n / df) * special.stdtrit(df, tail) / special.ndtri(tail)
+        margins = ends.to_numpy().reshape(2, *values.shape[1:]) - values[0]
+        return np.stack([values[0], *(values[0] + widening * margins)], axis=-1)
 
 
 def _sums_by(codes: np.ndarray, n: int, rows: pd.DataFrame, kind: TargetKind) -> np.ndarray:
@@ -97,9 +103,11 @@ def score(
     values = np.stack([found[metric] for metric in metrics], axis=-1)
     if against is not None:
         values = values - values[:, [against]]
-    table = pd.DataFrame(
-        resampling.interval(values).reshape(len(frames), -1), columns=with_intervals(metrics)
-    )
+    intervals = resampling.interval(values, n)
+    if against is None:
+        lowest, highest = np.transpose([_RANGES.get(metric, (0, np.inf)) for metric in metrics])
+        intervals = intervals.clip(lowest[:, None], highest[:, None])
+    table = pd.DataFrame(intervals.reshape(len(frames), -1), columns=with_intervals(metrics))
     if against is None:
         table = table.assign(bias=found["bias"][0], n=found["n"][0].astype(int))
     return table
@@ -118,10 +126,10 @@ def score_each_unit(rows: pd.DataFrame, kind: TargetKind) -> pd.DataFrame:
 
 
 def mean_of(values: np.ndarray, units: pd.Series, resampling: Resampling) -> np.ndarray:
-    """The mean of `values`, and its interval."""
+    """The mean of `values`, which are 0 or 1, and its interval."""
     codes = encode(units).codes
     totals = resampling.totals(np.stack([np.bincount(codes, values), np.bincount(codes)], axis=-1))
-    return resampling.interval(totals[:, 0] / totals[:, 1])
+    return resampling.interval(totals[:, 0] / totals[:, 1], codes.max() + 1).clip(0, 1)
 
 
 def calibration(rows: pd.DataFrame, bins: int, resampling: Resampling) -> pd.DataFrame:
@@ -133,7 +141,7 @@ def calibration(rows: pd.DataFrame, bins: int, resampling: Resampling) -> pd.Dat
     cells, shape = codes.astype(np.int64) * len(sizes) + band, (len(units), len(sizes))
     sums = [np.bincount(cells, part, shape[0] * shape[1]).reshape(shape) for part in (rows["actual"], None)]
     events, n = np.moveaxis(resampling.totals(np.stack(sums, axis=-1)), -1, 0)
-    shares = resampling.interval(events / np.where(n > 0, n, np.nan))
+    shares = resampling.interval(events / np.where(n > 0, n, np.nan), len(units)).clip(0, 1)
     table = pd.DataFrame(shares, columns=with_intervals(["observed"])).assign(n=sizes)
     table.insert(0, "predicted", np.bincount(band, predicted) / sizes)
     return table

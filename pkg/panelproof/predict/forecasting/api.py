@@ -24,13 +24,13 @@ from panelproof.errors import (
     whole,
 )
 from panelproof.predict.board.conformal import conformal_bounds
-from panelproof.predict.forecasting.future import columns_in, extended, times_of
+from panelproof.predict.forecasting.future import extended, times_of
 from panelproof.predict.forecasting.result import INNER_SHARE, Forecast
 from panelproof.predict.inputs.cautions import note_gaps, warn_of_copied_waves
 from panelproof.predict.inputs.rows import pose
 from panelproof.predict.inputs.targets import YES_NO
 from panelproof.predict.inputs.task import Holdout, Setup, Task
-from panelproof.predict.inputs.variables import names_in, read_table
+from panelproof.predict.inputs.variables import columns_in, names_in, read_table
 from panelproof.predict.models.base import Model
 from panelproof.predict.models.probabilities import likely_outcomes
 from panelproof.predict.models.registry import read_models

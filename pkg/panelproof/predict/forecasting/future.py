@@ -1,6 +1,5 @@
 """A panel's rows to come: their times, and the values of the features that are known ahead."""
 
-import re
 from typing import Any
 
 import numpy as np
@@ -38,15 +37,6 @@ def times_of(panel: Panel, periods: np.ndarray) -> pd.Index:
     counts = ((periods - end) * grid.step * months).astype(int).tolist()
     offsets = [pd.offsets.MonthEnd(n) if own.is_month_end.all() else pd.DateOffset(months=n) for n in counts]
     return pd.DatetimeIndex([own[-1] + offset for offset in offsets])
-
-
-def columns_in(texts: list[str], names: Any) -> list[str]:
-    """Those of these column names that some feature reads."""
-    return [
-        name
-        for name in names
-        if any(re.search(rf"(?<![\w.]){re.escape(str(name))}(?![\w.(])", text) for text in texts)
-    ]
 
 
 def extended(panel: Panel, units: np.ndarray, periods: np.ndarray, needed: list[str], future: Any) -> Panel:

@@ -1,6 +1,9 @@
 """A panel's target and features, which may be expressions, read into `Observations`."""
 
+import itertools
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +15,7 @@ from panelproof.data.panel import Panel
 from panelproof.engines.python.expressions import Evaluator
 from panelproof.errors import DataError, FormulaError, OptionError, counted, did_you_mean, listing, warn
 from panelproof.formula.binding import bind
-from panelproof.formula.columns import event_condition, in_factor_order
+from panelproof.formula.columns import event_condition, in_factor_order, numbers_of
 from panelproof.formula.model import BoundModel, Expression, spell_level
 from panelproof.formula.parser import parse
 from panelproof.formula.spec import Spec, Terms
@@ -21,6 +24,8 @@ from panelproof.predict.inputs.table import Feature, Observations
 from panelproof.predict.splitting.splits import layout_of
 
 _LOGARITHMS = ("log", "log2", "log10", "log1p", "asinh")
+_LONGEST_SHIFT, _ROWS_COMPARED = 24, 2000
+_TELLING_ROWS = 10
 
 
 def names_in(option: str, given: Any) -> list[str]:
@@ -31,6 +36,15 @@ def names_in(option: str, given: Any) -> list[str]:
     if not all(isinstance(name, str) for name in names):
         raise OptionError(f"{option}= takes a list of column names.")
     return list(dict.fromkeys(sorted(names) if isinstance(given, set | frozenset) else names))
+
+
+def columns_in(texts: list[str], names: Any) -> list[str]:
+    """Those of these column names that some feature reads."""
+    return [
+        name
+        for name in names
+        if any(re.search(rf"(?<![\w.]){re.escape(str(name))}(?![\w.(])", text) for text in texts)
+    ]
 
 
 def read_table(panel: Panel, target: str, features: Any, known: Any) -> tuple[Observations, list[str]]:
@@ -211,3 +225,50 @@ def warn_of_copies(table: Observations) -> list[str]:
                 warn(notes[-1])
                 break
     return notes
+
+
+def with_own_lags(panel: Panel, table: Observations) -> Observations:
+    """The table, in which a feature whose column is the target's, shifted in time, counts as its lag."""
+    order, dates = panel.keys.order, table.periods[table.wave]
+
+    def numeric_columns(text: str) -> list[np.ndarray]:
+        found = (column(panel.data, name) for name in columns_in([text], panel.data.columns))
+        return [numbers_of(values)[order] for values in found if kind_of(values) != "category"]
+
+    targets, features = [table.y], list(table.features)
+    # The lag may be of the plain column behind a target such as log(y).
+    if table.target not in panel.data and len(behind := numeric_columns(table.target)) == 1:
+        targets += behind
+    for j, feature in enumerate(table.features):
+        if feature.uses_target:
+            continue
+        pairs = itertools.product(numeric_columns(feature.name), targets)
+        if not (steps := next(filter(None, (_shift(*pair, table.unit, dates) for pair in pairs)), 0)):
+            continue
+        if feature.delay + steps <= 0:
+            raise OptionError(
+                f"The feature {feature.name!r} holds the target's own or later values. Leave it out."
+            )
+        features[j] = replace(feature, known=False, delay=feature.delay + steps, uses_target=True)
+    return replace(table, features=tuple(features))
+
+
+def _shift(values: np.ndarray, target: np.ndarray, units: np.ndarray, dates: np.ndarray) -> int:
+    """The time steps by which `values` is `target` lagged, negative for a lead, or 0 if it is neither."""
+    rows = np.flatnonzero(~np.isnan(values))
+    rows = np.random.default_rng(0).choice(rows, min(len(rows), _ROWS_COMPARED), replace=False)
+    # Only rows that differ from the target at their own date tell a lag from a column that seldom changes.
+    is_telling = ~np.isclose(values[rows], target[rows], rtol=1e-6, atol=0)
+    for back in sorted(range(-_LONGEST_SHIFT, _LONGEST_SHIFT + 1), key=abs)[1:]:
+        others = (rows - back).clip(0, len(values) - 1)
+        paired = (units[others] == units[rows]) & (others == rows - back) & ~np.isnan(target[others])
+        if (paired & is_telling).sum() < _TELLING_ROWS:
+            continue
+        # A lag by the calendar and one by the row agree where no gap lies between.
+        steps = dates[rows] - dates[others]
+        nearest = np.sign(back) * np.abs(steps[paired]).min()
+        paired &= steps == nearest
+        is_same = np.allclose(values[rows[paired]], target[others[paired]], rtol=1e-6, atol=0)
+        if is_same and (paired & is_telling).sum() >= _TELLING_ROWS:
+            return int(nearest)
+    return 0
