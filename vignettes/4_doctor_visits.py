@@ -33,11 +33,13 @@ panel.describe()
 # %% [markdown]
 # ## Two models for repeated counts
 #
-# A lasso with folds by person chooses the variables. P-values after such a choice are optimistic.
+# A lasso with folds by person chooses the variables on a third of the people. The models are fitted to the others,
+# since the people who chose a variable cannot also test it.
 
 # %%
-past = panel.filter(lambda d: d.year < 1988)
-selection = pp.lasso_select(f"docvis ~ {' + '.join(features)}", past)
+past = panel.filter(lambda d: (d.year < 1988) & (d.id % 3 > 0))
+choosing = panel.filter(lambda d: (d.year < 1988) & (d.id % 3 == 0))
+selection = pp.lasso_select(f"docvis ~ {' + '.join(features)}", choosing)
 selection
 
 # %% [markdown]

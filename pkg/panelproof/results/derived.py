@@ -67,13 +67,15 @@ class Derived(Combinable):
         if (draws := self.coef_draws) is None:
             return super().pvalue
         rarer = np.minimum((draws >= self.null_value).sum(axis=0), (draws <= self.null_value).sum(axis=0))
-        return self._series(np.minimum(1, 2 * (rarer + 1) / (len(draws) + 1)), "p_value")
+        return self._series(np.minimum(1, 2 * (rarer + 1) / (len(draws) + 1)), "p_value").mask(
+            self._untestable
+        )
 
     def conf_int(self, level: float = 0.95) -> pd.DataFrame:
         if (draws := self.coef_draws) is None:
             return super().conf_int(level)
         tail = (1 - check_level(level)) / 2
-        low, high = np.quantile(draws, [tail, 1 - tail], axis=0)
+        low, high = np.quantile(np.where(self._untestable, np.nan, draws), [tail, 1 - tail], axis=0)
         return pd.DataFrame({"conf_low": low, "conf_high": high}, index=self.coef.index)
 
     def wald(self, hypothesis: Hypothesis | None = None, level: float = 0.95) -> Test:

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import panelproof as pp
 from panelproof.errors import DataError, OptionError, PanelproofWarning
@@ -95,11 +96,27 @@ def test_loo_prefers_the_true_family(fits, counts, short_run):
         poisson.difference(short_run("y ~ x", counts).loo())
 
 
-def test_loo_warns_of_an_outlier(simulate, short_run):
-    frame = simulate("gaussian")
+def test_loo_refits_without_an_outlier(simulate, short_run):
+    frame = simulate("gaussian", units=5)
+    frame.loc[17, "y"] = 8
+    post = short_run("y ~ x", frame, draws=1000)
+    loo, rest = post.loo(), frame.drop(17)
+    assert list(np.flatnonzero(loo.pointwise.refitted)) == [17] and loo.unreliable.empty
+    # Under flat priors on the coefficients and on sigma, the row's predictive distribution is a t.
+    design, row, df = np.column_stack([np.ones(len(rest)), rest.x]), np.array([1, frame.x[17]]), len(rest) - 3
+    coef, (squares,), *_ = np.linalg.lstsq(design, rest.y)
+    scale = np.sqrt(squares / df * (1 + row @ np.linalg.solve(design.T @ design, row)))
+    assert loo.pointwise.elpd[17] == pytest.approx(stats.t.logpdf(8, df, row @ coef, scale), abs=0.6)
+    with pytest.warns(PanelproofWarning, match=r"unreliable for 1 row \('17'\).*refits=1"):
+        assert np.isnan(post.loo(refits=0).elpd)
+
+
+def test_loo_has_no_score_for_a_row_that_a_refit_cannot_reach(simulate, short_run):
+    frame = simulate("gaussian").query("id != 3 or year == 2005").copy()
     frame.loc[17, "y"] = 100
     with pytest.warns(PanelproofWarning, match=r"unreliable for 1 row \('17'\)"):
-        short_run("y ~ x", frame, draws=500).loo()
+        loo = short_run("y ~ x + (1 | id)", frame, draws=200).loo()
+    assert np.isnan(loo.elpd) and loo.pointwise.elpd.drop(17).notna().all()
 
 
 def test_shrinkage_against_the_closed_form(fits, counts):
@@ -167,3 +184,11 @@ def test_idata_past_its_limit(simulate, short_run, monkeypatch):
     with pytest.warns(PanelproofWarning, match="leaves out log_likelihood"):
         assert float(post.idata.posterior["draw_"].mean()) == pytest.approx(post.coef["draw"])
     assert not hasattr(post.idata, "log_likelihood")
+
+
+def test_a_posterior_has_no_intervals_on_the_units_that_chose_its_terms(counts, short_run):
+    chosen = pp.lasso_select("y ~ x + exposure", counts, engine="python", verify=False)
+    post = short_run(chosen.formula, counts, family="poisson")
+    for result in (post, post.combine("exp(x)")):
+        assert result.pvalue.isna().all() and result.conf_int().isna().all(axis=None)
+        assert "no valid test" in result.summary()

@@ -63,16 +63,25 @@ def test_folds_hold_whole_units_whatever_the_order_ids_and_units():
     assert not select("poisson", seed=1, engine="python", verify=False).folds.equals(first.folds)
 
 
-def test_the_selected_formula_is_ready_to_fit_and_carries_its_caveat():
+def test_the_selected_formula_is_ready_to_fit_and_has_no_tests():
     formula = f"cbind(successes, trials - successes) ~ {TERMS} + (1 | id)"
     found = lasso_select(formula, PANEL, family="binomial", rule="1se", folds=4)
     assert {"x", "z"} <= set(found.selected)
     assert len(set(NOISE) & set(found.rejected)) >= 4
     fit = pp.glmm(found.formula, PANEL, family="binomial")
     assert list(fit.term_groups) == ["(Intercept)", *found.selected]
-    assert "optimistic" in found.summary() and "optimistic" in fit.summary()
-    assert "optimistic" not in pp.gee("gaussian ~ x", PANEL).summary()
+    assert fit.pvalue.isna().all() and fit.conf_int().isna().all(axis=None)
     assert found.plot().axes[0].lines[1].get_xdata()[0] == found.penalty
+
+
+def test_only_units_that_took_no_part_in_the_selection_give_tests():
+    quick, first = {"engine": "python", "verify": False}, panel_of(FRAME[FRAME["id"] <= 75])
+    formula = lasso_select(f"gaussian ~ {TERMS}", first, family="gaussian", **quick).formula
+    for fit in (pp.gee(formula, PANEL, **quick), pp.glmm(formula + " + (1 | id)", first, **quick)):
+        assert fit.pvalue.isna().all() and fit.rank_terms()["p_value"].isna().all()
+    plain = pp.gee(str(formula), PANEL, **quick).rank_terms()
+    assert_allclose(pp.gee(formula, PANEL, **quick).rank_terms()["chi2"], plain["chi2"], equal_nan=False)
+    assert pp.gee(formula, PANEL, subset="id > 75", **quick).pvalue.notna().all()
 
 
 def test_more_columns_than_rows():

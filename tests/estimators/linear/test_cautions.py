@@ -113,16 +113,30 @@ def test_few_clusters_names_only_its_own_terms(monkeypatch):
 
 
 def test_a_lagged_outcome_with_unit_effects():
-    short, long = panel(noise(4)), panel(noise(4, periods=40))
+    short, long = panel(noise(4)), panel(noise(4, units=20, periods=400))
     for call, formula, data, terms in [
         (pp.feols, "y ~ l(y) + l(x) | id", short, ["l(y)"]),
         (pp.lsdv, "y ~ l(y) | id", short, ["l(y)"]),
         (pp.fepois, "n ~ l(log(n + 1)) | id", short, ["l(log(n + 1))"]),
         (pp.glmm, "y ~ l(y) + (1 | id)", short, ["l(y)"]),
         (pp.feols, "y ~ l(y) | year", short, []),
+        (pp.feols, "y ~ l(y) | id", panel(noise(4, periods=40)), ["l(y)"]),
         (pp.feols, "y ~ l(y) | id", long, []),
     ]:
-        assert named(call(formula, data, **QUICK), "lagged outcome") == terms
+        fit = call(formula, data, **QUICK)
+        assert named(fit, "lagged outcome") == terms and untested(fit) & {"l(y)", "l(x)", *terms} == set(
+            terms
+        )
+    assert not untested(pp.feols("y ~ l(y) | id", short, vcov="CR1", **QUICK))
+    assert not untested(pp.glmm("y ~ l(y) + (1 | id)", short, df="z", **QUICK))
+
+
+def test_weak_instruments_leave_the_other_terms_no_test():
+    data = panel(noise(5).eval("d = x + y + n / 10").eval("strong = d + 3 * z"))
+    weak = pp.feols("y ~ x | id | d ~ z", data, **QUICK)
+    assert untested(weak) == {"x"} and "weakly identified" in weak.summary()
+    assert not untested(weak.with_vcov("CR1"))
+    assert not untested(pp.feols("y ~ x | id | strong ~ z", data, **QUICK))
 
 
 def test_the_pre_trend_test_on_castle_names_the_lead_of_one_state():

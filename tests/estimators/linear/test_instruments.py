@@ -164,13 +164,18 @@ def test_weak_instruments_move_only_the_default(tmp_path):
     reduced = pp.feols("y ~ x + inst2 | id + year", PANEL, vcov=fit.request.kind, **QUICK)
     assert fit.verification.ok and fit.pvalue["endog"] == pytest.approx(reduced.pvalue["inst2"])
     assert fit.conf_int().loc["endog"].tolist() == [-np.inf, np.inf]
-    assert fit.pvalue["x"] == named.pvalue["x"] and np.isfinite(named.conf_int()).all(axis=None)
+    assert np.isnan(fit.pvalue["x"]) and np.isfinite(named.conf_int()).all(axis=None)
     assert f"{fit.with_vcov('CR1').pvalue['endog']:#.4g}" in fit.summary()
     assert "Anderson and Rubin 1949" in pp.methods(fit) and "weak" in str(pp.table(fit, below="ci"))
     assert len(pp.coefplot(fit, separate=False).axes[0].collections) == 2
     with pytest.raises(EstimationError, match="endog"):
         fit.wald()
-    for result in (fit, fit.anderson_rubin(), fit.diagnostics(), pp.wild_bootstrap(fit, reps=9, joint=True)):
+    for result in (
+        fit,
+        fit.anderson_rubin(),
+        fit.diagnostics(),
+        pp.wild_bootstrap(fit, ["endog"], reps=9, joint=True),
+    ):
         assert pp.load(result.save(tmp_path / "result.zip")).summary() == result.summary()
     assert not pp.feols(WEAK.replace("inst2", "inst"), PANEL, **QUICK).weak
     with pytest.raises(OptionError, match="endog"):

@@ -198,3 +198,15 @@ def test_a_regressor_that_barely_varies_within_groups_is_tested_against_the_grou
         "y ~ x + z + (1 | id)", frame, family="poisson", vcov="model", engine="python", verify=False
     )
     assert fit.df.tolist() == [8 - 2, 8 - 2, 80 - 8 - 1]
+
+
+def test_serial_correlation_is_found_in_three_groups():
+    rng, rejected = np.random.default_rng(0), 0
+    for _ in range(40):
+        x, y = rng.normal(size=(2, 3, 40)).cumsum(axis=2).reshape(2, -1)
+        frame = pd.DataFrame({"id": np.repeat(range(3), 40), "x": x, "y": y})
+        rejected += pp.glmm("y ~ x + (1 | id)", frame, **IN_PYTHON).pvalue["x"] < 0.05
+    # The model-based test rejects most of these.
+    assert rejected <= 5
+    fit = pp.glmm("y ~ x + (1 | id)", frame)
+    assert fit.verification.ok and fit.inference.vcov == "cluster"

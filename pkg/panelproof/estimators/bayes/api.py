@@ -17,7 +17,7 @@ from panelproof.estimators.bayes.in_python.scaling import Scaling
 from panelproof.estimators.bayes.layout import Layout, check_separation, lay_out_model
 from panelproof.estimators.bayes.priors import choose_priors
 from panelproof.estimators.common.binary_outcome import with_binary_outcome
-from panelproof.estimators.common.glm_fit import SelectedFormula, choose_family
+from panelproof.estimators.common.glm_fit import choose_family, is_after_selection
 from panelproof.extras import require
 from panelproof.formula.binding import bind, check_parts
 from panelproof.formula.spec import parse_formula
@@ -81,7 +81,7 @@ def bayes(
     scaling = Scaling(problem)
     chosen, table = choose_priors(layout, scaling, priors)
     check_separation(layout, problem, table.index[table["source"] == "user"])
-    after_selection = isinstance(formula, SelectedFormula)
+    after_selection = is_after_selection(formula, layout.model)
     return lambda: _posterior(
         layout, sample(scaling, chosen, settings, n_jobs), settings, table, after_selection
     )

@@ -70,13 +70,14 @@ class Posterior(MultilevelFit):
         """Twice the posterior probability of the less likely sign. Its floor is 2 / (draws + 1)."""
         coef = self.run.draws.coef
         rarer = np.minimum((coef > 0).sum(axis=0), (coef < 0).sum(axis=0))
-        return self._series(np.minimum(1, 2 * (rarer + 1) / (len(coef) + 1)), "p_value")
+        return self._series(np.minimum(1, 2 * (rarer + 1) / (len(coef) + 1)), "p_value").mask(
+            self._untestable
+        )
 
     def conf_int(self, level: float = 0.95) -> pd.DataFrame:
         """Equal-tailed credible intervals."""
-        return pd.DataFrame(
-            posterior_effects.credible_interval(self.run.draws.coef, level), index=self.coef.index
-        )
+        draws = np.where(self._untestable, np.nan, self.run.draws.coef)
+        return pd.DataFrame(posterior_effects.credible_interval(draws, level), index=self.coef.index)
 
     def variance_components(self, level: float = 0.95) -> pd.DataFrame:
         """The columns of glmm's table, as posterior medians, and the interval of `sd_or_correlation`."""
@@ -203,9 +204,14 @@ class Posterior(MultilevelFit):
         """
         return posterior_checks.check(self, statistics, whole("reps", reps, 20), self.generator(seed))
 
-    def loo(self) -> posterior_loo.Loo:
-        """Leave-one-row-out cross-validation, by Pareto-smoothed importance sampling."""
-        return posterior_loo.leave_one_out(self)
+    def loo(self, refits: int = 10) -> posterior_loo.Loo:
+        """Leave-one-row-out cross-validation, by Pareto-smoothed importance sampling.
+
+        Args:
+            refits: Where that fails for at most this many rows, the model is sampled again without each.
+                Where it fails for more, they have no score, and nor has the total.
+        """
+        return posterior_loo.leave_one_out(self, refits)
 
     def anova(self) -> NoReturn:
         self.wald()

@@ -43,25 +43,32 @@ def outcome_lags(fit: Fit) -> tuple[str, ...]:
     )
 
 
-def lagged_outcome(fit: Fit) -> Iterator[Caution]:
+def lagged_outcome(fit: Fit, conventional: str = "") -> Iterator[Caution]:
+    """For a default test, `conventional` is the option that asks for the usual one, and the test is withheld."""
     model = fit.model
-    if model.unit_codes is None or not model.has_shifts():
+    if model.unit_codes is None or not model.has_shifts() or not (terms := outcome_lags(fit)):
         return
-    terms = outcome_lags(fit)
-    if not terms or fit.nobs >= _LONG_PANEL * len(np.unique(model.unit_codes[fit.used])):
+    periods = fit.nobs / len(np.unique(model.unit_codes[fit.used]))
+    if periods >= _LONG_PANEL and not _bias_shows(fit, terms, periods):
         return
     dummies = [term for term in model.regressors.terms if model.variables[term[0]].levels is not None]
     fixed = [*(effect.variables for effect in model.fixed_effects), *dummies]
     random = [block.grouping.variables for block in model.random_effects]
     if any(_is_unit(model, variables) for variables in fixed):
-        yield Caution(
-            "With unit effects in a short panel, the lagged outcome {terms} is biased (Nickell 1981). Use pp.gmm.",
-            terms,
-        )
+        message = "With unit effects, the lagged outcome {terms} is biased (Nickell 1981). Use pp.gmm."
     elif any(_is_unit(model, variables) for variables in random):
-        yield Caution(
-            "The lagged outcome {terms} is correlated with the random unit effects, so it is biased.", terms
-        )
+        message = "The lagged outcome {terms} is correlated with the random unit effects, so it is biased."
+    else:
+        return
+    if conventional:
+        message += f" Its test is withheld; {conventional} gives the conventional one."
+    yield Caution(message, terms, withholds_tests=bool(conventional))
+
+
+def _bias_shows(fit: Fit, terms: tuple[str, ...], periods: float) -> bool:
+    """Whether Nickell's bias is over half a standard error, which takes a 5% test to 8%."""
+    lags = list(terms)
+    return fit.family == "gaussian" and (1 + fit.coef[lags].sum()) / periods > fit.se[lags].min() / 2
 
 
 def _is_unit(model: BoundModel, variables: tuple[int, ...]) -> bool:

@@ -1,12 +1,13 @@
 """What the results of gee and glmm share, and how their engines run."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from panelproof.data.frames import column
 from panelproof.engines.python.sample import Sample
 from panelproof.errors import FormulaError, OptionError, check_choice
 from panelproof.estimators.common.anova import type_three
@@ -15,17 +16,13 @@ from panelproof.estimators.common.empty_levels import levels_without_events
 from panelproof.estimators.common.fit import RegressionFit
 from panelproof.estimators.common.in_python.problem import outcome_and_weights
 from panelproof.estimators.common.records import Design
-from panelproof.formula.model import BoundModel
+from panelproof.formula.model import BoundModel, spell_level
 from panelproof.formula.spec import Spec
 from panelproof.results.cautions import Caution
 from panelproof.results.families import family_named
 from panelproof.results.fit import coefficient_fields
 from panelproof.results.verification import Provenance
 
-AFTER_SELECTION = (
-    "The lasso chose these terms. P-values and intervals fitted to the same data ignore that search, "
-    "so they are optimistic."
-)
 _PEOPLE = ("Gaussian", "Poisson")
 _OTHER_NAMES = {"normal": "gaussian", "bernoulli": "binomial"} | dict.fromkeys(
     ("nb", "negbin", "nbinom", "nbinom2", "negativebinomial", "negbinomial"), "negative_binomial"
@@ -33,7 +30,25 @@ _OTHER_NAMES = {"normal": "gaussian", "bernoulli": "binomial"} | dict.fromkeys(
 
 
 class SelectedFormula(str):
-    """A formula whose terms the lasso chose, so that a fit of it can say so."""
+    """A formula whose terms the lasso chose, so that a fit to the same units can withhold its tests."""
+
+    units: pd.Series | None = None  # that chose them, named by their column; a saved formula has none
+
+    def __add__(self, more: str) -> "SelectedFormula":
+        longer = SelectedFormula(str(self) + more)
+        longer.units = self.units
+        return longer
+
+
+def is_after_selection(formula: str, model: BoundModel) -> bool:
+    """Whether the lasso chose the formula on any of the model's units."""
+    if not isinstance(formula, SelectedFormula):
+        return False
+    frame = model.source.frame
+    if formula.units is None or formula.units.name not in frame:
+        return True
+    own = column(frame, str(formula.units.name))[Sample(model).used].drop_duplicates()
+    return not set(map(spell_level, formula.units)).isdisjoint(map(spell_level, own))
 
 
 def choose_family(family: str, choices: Sequence[str], spec: Spec) -> str:
@@ -69,7 +84,7 @@ def common_fields(
 class GlmFit(RegressionFit):
     """A fit whose family and link the user chooses."""
 
-    after_selection: bool  # the formula came from `lasso_select`
+    after_selection: bool  # `lasso_select` chose the formula, on some of the same units
 
     @property
     def fitted(self) -> pd.Series:
@@ -119,14 +134,21 @@ class GlmFit(RegressionFit):
         for term, columns in self.term_groups.items():
             if rest := [at for at in names.get_indexer(columns) if at not in taken]:
                 members[term] = np.union1d(members.get(term, rest), rest)
-        table = type_three(self, members).rename(columns={"df_numerator": "df"})[
-            ["term", "chi2", "df", "p_value"]
-        ]
+        # After selection the statistics still rank the terms, though they test nothing.
+        table = type_three(replace(self, after_selection=False), members)
+        table = table.rename(columns={"df_numerator": "df"})[["term", "chi2", "df", "p_value"]]
+        if self.after_selection:
+            table["p_value"] = np.nan
         return table.sort_values("chi2", ascending=False, kind="stable", ignore_index=True)[:top]
 
     def _cautions(self) -> Iterator[Caution]:
         if self.after_selection:
-            yield Caution(AFTER_SELECTION)
+            yield Caution(
+                "The lasso chose the terms on these same units, so they have no valid test or interval. "
+                "Select on some units, and fit on the others.",
+                tuple(self.coef.index),
+                withholds_tests=True,
+            )
         yield from levels_without_events(self)
 
     def _in_family(self, method: str) -> str:

@@ -10,7 +10,7 @@ from panelproof.engines.python.sample import Sample
 from panelproof.errors import OptionError, check_choice
 from panelproof.estimators.common.binary_outcome import with_binary_outcome
 from panelproof.estimators.common.checking import check_engine
-from panelproof.estimators.common.glm_fit import SelectedFormula, choose_family
+from panelproof.estimators.common.glm_fit import choose_family, is_after_selection
 from panelproof.estimators.gee.fit import GeeFit, choose_vcov, fit_model
 from panelproof.estimators.gee.records import CORRELATIONS, GEE_LINKS, GeeRequest
 from panelproof.formula.binding import bind, check_parts
@@ -79,7 +79,7 @@ def gee(
         raise OptionError("GEE takes one column as cluster=.")
     if request.corstr != "independence" and not precision_weights:
         _refuse_varying_weights(model, request.corstr)
-    return partial(fit_model, model, request, engine, verify, isinstance(formula, SelectedFormula))
+    return partial(fit_model, model, request, engine, verify, is_after_selection(formula, model))
 
 
 def _choose_corstr(corstr: str) -> str:

@@ -11,12 +11,7 @@ from panelproof.data.panel import Panel
 from panelproof.errors import FormulaError, OptionError, check_choice, listing, warn, whole
 from panelproof.estimators.common.binary_outcome import with_binary_outcome
 from panelproof.estimators.common.checking import check_engine, run_checked
-from panelproof.estimators.common.glm_fit import (
-    AFTER_SELECTION,
-    SelectedFormula,
-    choose_family,
-    provenance_of,
-)
+from panelproof.estimators.common.glm_fit import SelectedFormula, choose_family, provenance_of
 from panelproof.estimators.common.in_python.problem import usable_sample
 from panelproof.estimators.lasso import in_r as in_r
 from panelproof.estimators.lasso.checks import compare_lasso
@@ -79,7 +74,8 @@ class LassoSelection(Summarised):
             "Verification": str(self.verification),
         }
         table = self.coef[self.coef != 0].to_frame("penalised estimate")
-        return lay_out(f"{family_named(self.family).title} lasso", table, facts, [AFTER_SELECTION])
+        note = "A fit of the selected formula has tests only on other units than these."
+        return lay_out(f"{family_named(self.family).title} lasso", table, facts, [note])
 
 
 def lasso_select(
@@ -98,7 +94,7 @@ def lasso_select(
 ) -> LassoSelection:
     """Select terms by glmnet's lasso, with all of a unit's rows in one fold.
 
-    P-values from a later fit to the same data are optimistic, since they ignore the selection.
+    A later fit to the same units withholds its tests, which would ignore the selection.
 
     Args:
         formula: "visits ~ age + female + factor(edlevel)". Random effects take no part, and stay in the result.
@@ -153,8 +149,11 @@ def lasso_select(
     labels = np.array([model.term_name(tuple((v, None) for v in same[0])) for same in written.values()])
     terms = tuple(term for term, keep in zip(spec.regressors.terms, chosen, strict=True) if keep)
     path = {"penalty": found.penalties, "deviance": deviance, "std_error": errors}
+    selected = SelectedFormula(write_formula(spec, terms=terms, fixed_effects=()))
+    if (label := model.clusters[0].label) in model.source.frame:
+        selected.units = pd.Series(model.source.frame[label][design.used].unique(), name=label)
     return LassoSelection(
-        formula=SelectedFormula(write_formula(spec, terms=terms, fixed_effects=())),
+        formula=selected,
         selected=tuple(labels[chosen].tolist()),
         rejected=tuple(labels[np.logical_not(chosen)].tolist()),
         coef=pd.Series(
@@ -166,7 +165,7 @@ def lasso_select(
         family=family,
         rule=rule,
         seed=seed,
-        cluster=model.clusters[0].label,
+        cluster=label,
         verification=checked.verification,
         provenance=provenance_of(checked, engine, "glmnet"),
     )

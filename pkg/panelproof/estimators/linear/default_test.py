@@ -34,7 +34,8 @@ def thinly_informed(fit: "LinearFit", conventional: Covariance) -> pd.Series:
         return pd.Series(dtype=float)
     # Equal clusters give a whole number, which rounding must not put on either side of the limit.
     effective = pd.Series(conventional.effective, index=fit.coef.index).round(5)
-    read = fit.coef.index.isin([*fit.testable_terms, *(fit.weak.terms if fit.weak else ())])
+    # Weak instruments withhold tests only after the default has moved.
+    read = fit.coef.index.isin((replace(fit, weak=None) if fit.weak else fit).testable_terms)
     if len(fit.coef) > 1:
         dummies = [name for term in fit.nuisance_terms for name in fit.term_groups.get(term, ())]
         read &= ~fit.coef.index.isin([INTERCEPT, *dummies])

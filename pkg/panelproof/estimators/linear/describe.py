@@ -61,7 +61,8 @@ def cautions(fit: "LinearFit") -> Iterator[Caution]:
     yield from without_tests(
         fit, fit.details.one_cluster, vanishing, "cluster" if fit.model.clusters else "row"
     )
-    yield from lagged_outcome(fit)
+    is_default = fit.request.is_default and fit.estimator in METHODS
+    yield from lagged_outcome(fit, "vcov='CR1'" if is_default else "")
     yield from instruments.default_cautions(fit)
 
 

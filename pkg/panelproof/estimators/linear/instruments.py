@@ -229,11 +229,16 @@ def default_cautions(fit: "LinearFit") -> Iterator[Caution]:
             else "there is no valid test of them (anderson_rubin() says why)"
         )
         yield Caution(
-            f"The instruments for {{terms}} are weak ({fit.weak.strength}), so {remedy}. "
-            "Other terms' tests may be unreliable.",
+            f"The instruments for {{terms}} are weak ({fit.weak.strength}), so {remedy}.",
             fit.weak.terms,
             withholds_tests=True,
         )
+        if others := tuple(term for term in fit.coef.index if term not in fit.weak.terms):
+            yield Caution(
+                "The estimates of {terms} depend on a weakly identified coefficient, so they have no valid test.",
+                others,
+                withholds_tests=True,
+            )
 
 
 def costly_cautions(fit: "LinearFit") -> Iterator[Caution]:

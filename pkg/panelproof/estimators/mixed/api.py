@@ -9,7 +9,7 @@ from panelproof.engines.python.sample import Sample
 from panelproof.errors import FormulaError, OptionError, check_choice
 from panelproof.estimators.common.binary_outcome import with_binary_outcome
 from panelproof.estimators.common.checking import check_engine
-from panelproof.estimators.common.glm_fit import SelectedFormula, choose_family, common_fields
+from panelproof.estimators.common.glm_fit import choose_family, common_fields, is_after_selection
 from panelproof.estimators.common.records import has_one_intercept
 from panelproof.estimators.mixed.engines import run_mixed
 from panelproof.estimators.mixed.fit import GlmmFit
@@ -69,7 +69,7 @@ def glmm(
         reml: For the Gaussian family: REML, the default, or with False maximum likelihood.
         vcov: "model", "cluster" (by the outermost groups) or, outside the Gaussian family, "scaled" (by the
             dispersion). By default "model", unless counts are overdispersed or a term's estimate varies between
-            groups by more than the model allows.
+            groups by more than the model allows. The default also allows for the Laplace approximation's bias.
         df: In the Gaussian family "satterthwaite", the default, or "kenward-roger". In others "between-within".
             "z" gives z tests in any. In the Gaussian family, naming one keeps the errors model-based.
         engine: "r" or "python": which gives the answer.
@@ -108,7 +108,7 @@ def glmm(
         raise OptionError(
             "With no random effect, vcov='cluster' needs a Panel, whose units are the clusters."
         )
-    return partial(_fit, model, request, engine, verify, isinstance(formula, SelectedFormula), df is not None)
+    return partial(_fit, model, request, engine, verify, is_after_selection(formula, model), df is not None)
 
 
 def refit(fit: GlmmFit, reml: bool, nagq: int) -> GlmmFit:
@@ -148,7 +148,8 @@ def _fit(
             _credit(model, request, inference),
             coefficient_df(model, estimate, inference),
         ),
-        covariance=_describe_covariance(model, estimate, inference),
+        covariance=_describe_covariance(model, estimate, inference)
+        + (", plus the squared bias of the Laplace approximation" if inference.laplace else ""),
         inference=inference,
         family=family,
         link=link,

@@ -79,13 +79,23 @@ def cautions(fit: "GlmmFit") -> Iterator[Caution]:
         yield Caution(
             f"These model-based errors may be too small: {why}. Leave out df= for clustered errors."
         )
-    if fit.family == "binomial" and not fit._has_counts and fit.nagq == 1:
+    if laplace := fit.inference.laplace:
+        sds = joined(f"{sd:.2g}" for sd in laplace.sds)
+        yield Caution(
+            "The groups have too few rows for the Laplace approximation. The coefficients' tests and intervals allow "
+            f"for its bias. By quadrature, the effects of {laplace.grouping} have a standard deviation nearer {sds}."
+        )
+    elif (
+        fit.family == "binomial"
+        and fit.nagq == 1
+        and not (fit._has_counts or fit.inference.is_laplace_checked)
+    ):
         yield Caution(
             "The Laplace approximation is biased where a binary outcome has few rows in each group."
         )
     if any(count < _FEW_GROUPS for count in fit.n_groups.values()):
         yield from few_clusters(fit, _rests_on_few_groups(fit) & _ignores_few_groups(fit))
-    yield from lagged_outcome(fit)
+    yield from lagged_outcome(fit, "" if fit.inference.df == "z" else "df='z'")
 
 
 def _ignores_few_groups(fit: "GlmmFit") -> np.ndarray:

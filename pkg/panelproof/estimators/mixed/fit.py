@@ -274,6 +274,7 @@ class GlmmFit(MultilevelFit):
         if self.inference.reason:
             plain = self.estimate.sensitivity.covariance if self.estimate.sensitivity else self.estimate.vcov
             conventional = two_sided_p(self.estimate.coef / np.sqrt(np.diag(plain)), np.inf)
+            conventional[self._untestable] = np.nan
             table.insert(table.columns.get_loc("p_value") + 1, "conventional_p", conventional)
         return table
 

@@ -27,7 +27,7 @@ SAME_HEIGHT = 1e-5
 # Counts are overdispersed where their dispersion is above the ratio, with a p-value below the level.
 OVERDISPERSED_RATIO, OVERDISPERSED_LEVEL = 1.1, 0.05
 # With fewer groups, the default covariance is never clustered.
-FEWEST_CLUSTERS = 6
+FEWEST_CLUSTERS = 2
 
 
 class MixedRequest(NamedTuple):
