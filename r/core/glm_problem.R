@@ -77,10 +77,12 @@ glm_family <- function(family, link) {
 # Orthogonal columns with a mean square of one: basis = design[, kept] %*% transform.
 standard_basis <- function(design) {
   has_intercept <- identical(colnames(design)[1], "(Intercept)")
-  negligible <- negligible_norms(design, centred = has_intercept)
   means <- if (has_intercept) c(0, colMeans(design)[-1]) else numeric(ncol(design))
-  centred <- design - rep(means, each = nrow(design))
-  found <- independent_columns(centred, negligible)
+  centred <- design - rep.int(means, rep.int(nrow(design), ncol(design)))
+  gram <- unname(crossprod(centred))
+  net <- list(gram = gram, squares = diag(gram), whole = diag(gram) + nrow(design) * means^2, scales = 1)
+  found <- if (ncol(design)) clearly_independent(net, seq_len(ncol(design)), NULL)
+  if (is.null(found)) found <- independent_columns(centred, negligible_norms(design, centred = has_intercept))
   transform <- found$transform * sqrt(nrow(design))
   basis <- centred[, found$kept, drop = FALSE] %*% transform
   if (has_intercept) transform[1, ] <- transform[1, ] - means[found$kept] %*% transform
@@ -104,14 +106,14 @@ glm_problem <- function(sample, family, order = seq_along(sample$rows)) {
 }
 
 # The fit without correlation or random effects. `start` is on the basis.
-pooled_glm <- function(problem, family, start = NULL) {
+pooled_glm <- function(problem, family, start = NULL, tolerance = 1e-10) {
   inside <- if (family$link == "identity") problem$outcome else pmax(problem$outcome, 0)
   means <- if (is.null(start)) (inside + weighted.mean(inside, problem$weights)) / 2
   # Its warnings are about single steps, and callers test the result for themselves.
   suppressWarnings(glm.fit(
     problem$basis, problem$outcome, problem$weights,
     start = start, mustart = or_else(means, inside + 0.5 * (inside == 0) - 0.5 * (inside == 1)),
-    offset = problem$offset, family = family, intercept = FALSE, control = list(epsilon = 1e-10, maxit = 100)
+    offset = problem$offset, family = family, intercept = FALSE, control = list(epsilon = tolerance, maxit = 100)
   ))$coefficients
 }
 

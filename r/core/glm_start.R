@@ -26,11 +26,15 @@ has_full_rank <- function(fit, standard) {
   min(information) > 1e-4 && all(standard$squares > 1e-16 * standard$whole)
 }
 
+# The fixed effects' last digits are found once, after fixest's iterations. With many rows, finding them in each
+# iteration as well would take a third of its time.
+rough_demeaning <- function(n) if (n > 20000) 1e-4 else 1e-6
+
 # NULL if it fails.
 attempt_feglm <- function(problem, outcome, columns, family, weights, offset) {
   arguments <- list(
     family = quote(family), vcov = "iid", fixef.rm = "none", glm.iter = 50, nthreads = problem$threads, notes = FALSE,
-    warn = FALSE
+    warn = FALSE, fixef.tol = rough_demeaning(length(outcome))
   )
   if (min(weights) < max(weights)) arguments$weights <- quote(weights / mean(weights))
   if (any(offset != 0)) arguments$offset <- quote(offset)

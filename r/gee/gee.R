@@ -78,7 +78,7 @@ gee_rows <- function(problem, family, coef) {
 
 # The independence fit. glm.fit stops on the deviance, which leaves the coefficients short of what QIC needs.
 gee_pooled <- function(problem, family, start) {
-  attempt <- function(from) tryCatch(pooled_glm(problem, family, from), error = function(condition) NULL)
+  attempt <- function(from) tryCatch(pooled_glm(problem, family, from, tolerance = 1e-3), error = function(condition) NULL)
   coef <- or_else(if (length(start)) attempt(start), attempt(NULL))
   if (is.null(coef)) {
     # Under an identity link, or the binomial's log, only a constant mean is sure to be in range.
@@ -108,26 +108,29 @@ gee_pooled <- function(problem, family, start) {
   refuse_unsettled_gee()
 }
 
-# Whether plain steps from these `rows` shrink quickly, well clear of a singular correlation. Where they end is not used.
-settles_quickly <- function(problem, layout, family, rows) {
+# Where plain steps from these `rows` settle, with the correlation there, or NULL. They cost a fraction of geepack's,
+# which then has little to do but confirm them.
+approach_gee <- function(problem, layout, family, rows) {
   if (layout$corstr == "independence") {
-    return(TRUE)
+    return(list(rows = rows, alpha = numeric()))
   }
-  layout$patterns <- rows_by_pattern(layout)
-  before <- Inf
-  for (iteration in 1:20) {
+  if (layout$corstr != "exchangeable") layout$patterns <- rows_by_pattern(layout)
+  # The AR(1) correlation is found to two digits only.
+  near <- if (layout$corstr == "ar1") 0.01 else 3e-9
+  sizes <- c(Inf, Inf, Inf)
+  for (iteration in 1:100) {
     alpha <- moment_alpha(problem, layout, rows)
-    if (!isTRUE(min(gee_spectrum(layout, alpha)) > 0.02)) break
+    if (!isTRUE(min(gee_spectrum(layout, alpha)) > 1e-4)) break
     scoring <- scoring_step(problem, layout, rows, alpha)
-    if (!isTRUE(scoring$size < before / 2)) break
-    if (scoring$size < 0.01) {
-      return(TRUE)
+    if (!isTRUE(scoring$size < sizes[iteration])) break
+    if (scoring$size < max(near, rows$noise)) {
+      return(list(rows = rows, alpha = alpha))
     }
-    before <- scoring$size
+    sizes <- c(sizes, scoring$size)
     rows <- gee_rows(problem, family, rows$coef + scoring$step)
     if (!is.finite(rows$scale) || !family$validmu(rows$means)) break
   }
-  FALSE
+  NULL
 }
 
 # A step of Fisher scoring under that correlation, and its size in standard errors.
@@ -140,11 +143,14 @@ scoring_step <- function(problem, layout, rows, alpha) {
 }
 
 # NULL where geepack does not converge from these `rows`. Once its numbers overflow, or its correlation is
-# singular, geepack loops for ever. So it takes one iteration at a time unless the way is known to be clear, although
+# singular, geepack loops for ever. So it takes one iteration at a time unless it starts near a solution, although
 # each call ends with a covariance that costs ten iterations.
 run_geese <- function(problem, layout, family, rows, alpha) {
-  is_clear <- is.null(alpha) && tryCatch(settles_quickly(problem, layout, family, rows), error = function(condition) FALSE)
-  if (is.null(alpha) || length(alpha) != length(layout$estimated)) {
+  near <- if (is.null(alpha)) tryCatch(approach_gee(problem, layout, family, rows), error = function(condition) NULL)
+  if (length(near)) {
+    rows <- near$rows
+    alpha <- near$alpha
+  } else if (is.null(alpha) || length(alpha) != length(layout$estimated)) {
     alpha <- first_alpha(layout, sqrt(problem$weights / rows$scale) * rows$residuals, problem$weights)
   }
   first_scale <- rows$scale
@@ -152,7 +158,7 @@ run_geese <- function(problem, layout, family, rows, alpha) {
   # A fit that the Python engine has solved starts at the solution, and needs one or two.
   affordable <- 5e9 / (length(layout$zcor) * as.double(length(layout$estimated)))
   iterations <- min(300, max(3, affordable))
-  at_once <- if (is_clear) min(30, floor(iterations)) else 1
+  at_once <- if (length(near)) min(30, floor(iterations)) else 1
   for (iteration in seq_len(iterations - at_once + 1)) {
     in_range <- abs(log(rows$scale / first_scale)) < 20 && all(abs(alpha[layout$estimated]) < 1e4)
     if (!isTRUE(in_range && family$validmu(rows$means))) break

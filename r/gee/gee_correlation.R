@@ -84,7 +84,7 @@ pair_correlations <- function(problem, layout, rows, period_scales) {
 # The correlations that the residuals of `rows` have. For AR(1), to two digits.
 moment_alpha <- function(problem, layout, rows) {
   residuals <- sqrt(problem$weights / rows$scale) * rows$residuals
-  pair_sum <- function(values) sum(rowsum(values, layout$clusters)^2) - sum(values^2)
+  pair_sum <- function(values) sum(group_sums(values, layout$clusters)^2) - sum(values^2)
   switch(layout$corstr,
     exchangeable = pair_sum(residuals) / pair_sum(problem$weights),
     ar1 = first_alpha(layout, residuals, problem$weights),
@@ -97,6 +97,10 @@ solve_working <- function(layout, alpha, columns) {
   if (layout$corstr == "independence") {
     return(columns)
   }
+  if (layout$corstr == "exchangeable") {
+    shared <- group_sums(columns, layout$clusters) * (alpha / (1 + (layout$sizes - 1) * alpha))
+    return((columns - shared[layout$clusters, , drop = FALSE]) / (1 - alpha))
+  }
   patterns <- or_else(layout$patterns, rows_by_pattern(layout))
   for (rows in patterns) {
     correlation <- working_correlation(layout, alpha, layout$waves[rows[, 1]])
@@ -108,8 +112,7 @@ solve_working <- function(layout, alpha, columns) {
 # For each pattern of periods, a matrix of row numbers with a column for each cluster.
 rows_by_pattern <- function(layout) {
   members <- split(seq_along(layout$clusters), layout$clusters)
-  spell <- function(rows) paste(layout$waves[rows], collapse = " ")
-  spelt <- if (layout$corstr == "exchangeable") layout$sizes else vapply(members, spell, "")
+  spelt <- vapply(members, function(rows) paste(layout$waves[rows], collapse = " "), "")
   lapply(split(members, spelt), function(alike) do.call(cbind, alike))
 }
 
@@ -135,10 +138,9 @@ first_alpha <- function(layout, residuals, weights) {
   grid[which.min(vapply(grid, function(alpha) sum(alpha^distance * (alpha^distance * sums[, 2] - 2 * sums[, 1])), 1))]
 }
 
+# Of the two that depend on the periods.
 working_correlation <- function(layout, alpha, waves) {
   correlation <- switch(layout$corstr,
-    independence = 0,
-    exchangeable = alpha,
     ar1 = alpha^abs(outer(waves, waves, `-`)),
     unstructured = c(1, alpha)[1 + (layout$positions + t(layout$positions))[waves, waves]]
   )

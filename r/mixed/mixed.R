@@ -27,15 +27,15 @@ search_mixed <- function(model, request, start, limits) {
   if (request$family == "gaussian") problem$weights <- problem$weights / mean(problem$weights)
   refuse_unidentified_terms(terms, problem, request$family)
   # Warnings come from trial points that the search then rejects. Only its end is judged.
-  solve_from <- function(point) suppressWarnings(solve_mixed(problem, terms, request, point, limits))
+  solve_from <- function(point, fit = NULL) suppressWarnings(solve_mixed(problem, terms, request, point, limits, fit))
   or_null <- function(attempt) tryCatch(attempt, error = function(condition) NULL)
   point <- given_point(start, problem, terms, request$family)
   found <- if (length(point)) or_null(solve_from(point))
   unaided <- -Inf
   if (is.null(found)) {
-    point <- or_null(suppressWarnings(lme4_point(problem, terms, request)))
-    found <- if (length(point)) or_null(solve_from(point))
-    if (length(found)) unaided <- -found$criterion$evaluate(if (length(point$coef)) found$point else point)$value
+    own <- or_null(suppressWarnings(lme4_fit(problem, terms, request)))
+    found <- if (length(own)) or_null(solve_from(lme4_point(own, terms), own))
+    if (length(found)) unaided <- -if (request$family == "gaussian") found$first_value else found$value
   }
   if (is.null(found)) {
     found <- tryCatch(solve_from(pooled_point(problem, terms, request$family, request$link)), error = explain_lme4_failure)
@@ -125,27 +125,29 @@ given_point <- function(start, problem, terms, family) {
   )
 }
 
-# Where lmer, or glmer with nAGQ = 0, stops from its own start. The random effects keep the user's columns, since
-# that start depends on them. The negative binomial begins as Poisson.
-lme4_point <- function(problem, terms, request) {
-  frame <- lme4_frame(terms, problem$outcome, "design")
+# lmer, or glmer with nAGQ = 0, from its own start. The random effects keep the user's columns, since that start
+# depends on them. The negative binomial begins as Poisson.
+lme4_fit <- function(problem, terms, request) {
+  # lme4 writes into the vectors that it is given, so these are copies.
+  frame <- lme4_frame(terms, problem$outcome + 0, "design")
+  frame$known <- problem$offset + 0
   frame$x <- problem$basis
-  frame$known <- problem$offset
   trials <- problem$weights
   formula <- reformulate(c("0", "x", "offset(known)", sprintf("(%s)", lme4_bars(terms))), "y")
   # The basis has full rank, and the derivatives are taken later.
   unchecked <- list(calc.derivs = FALSE, check.rankX = "ignore", check.scaleX = "ignore")
-  fit <- if (request$family == "gaussian") {
-    lme4::lmer(formula, frame, REML = request$reml, weights = trials, control = do.call(lme4::lmerControl, unchecked))
+  if (request$family == "gaussian") {
+    control <- do.call(lme4::lmerControl, unchecked)
+    lme4::lmer(formula, frame, request$reml, control, weights = trials, na.action = na.pass)
   } else {
     family <- if (request$family == "binomial") binomial(or_else(request$link, "logit")) else poisson()
     lme4::glmer(formula, frame, family, do.call(lme4::glmerControl, unchecked), nAGQ = 0, weights = trials)
   }
+}
+
+lme4_point <- function(fit, terms) {
   factors <- lme4::getME(fit, "Tlist")[match(paste0("g", seq_along(terms)), names(lme4::getME(fit, "cnms")))]
-  list(
-    coef = if (request$family != "gaussian") unname(lme4::fixef(fit)),
-    factors = Map(factor_on_basis, terms, factors)
-  )
+  list(coef = if (lme4::isGLMM(fit)) unname(lme4::fixef(fit)), factors = Map(factor_on_basis, terms, factors))
 }
 
 factor_on_basis <- function(term, factor) {
@@ -161,9 +163,9 @@ pooled_point <- function(problem, terms, family, link) {
 }
 
 # The optimum with its criterion, or NULL.
-solve_mixed <- function(problem, terms, request, point, limits) {
+solve_mixed <- function(problem, terms, request, point, limits, fit) {
   if (request$family == "gaussian") {
-    return(mixed_newton(lmer_criterion(problem, terms, request), point))
+    return(mixed_newton(lmer_criterion(problem, terms, request, fit), point))
   }
   polish <- function(criterion, from) mixed_newton(criterion, approach_optimum(criterion, from))
   criterion <- glmer_criterion(problem, terms, request)
@@ -186,9 +188,9 @@ solve_mixed <- function(problem, terms, request, point, limits) {
 describe_mixed <- function(problem, terms, request, found, limits) {
   point <- found$point
   point$factors <- lapply(point$factors, function(factor) sweep(factor, 2, apply(abs(factor), 2, max) >= 1e-6, `*`))
-  value <- found$criterion$evaluate(point)$value
+  at_optimum <- found$criterion$evaluate(point)
   state <- found$criterion$state(point)
-  components <- Map(describe_component, terms, point$factors, state$modes, state$roots, state$sigma, limits$singular)
+  components <- Map(describe_component, terms, point$factors, state$modes, state$conditional, state$sigma, limits$singular)
   if (found$flat && !any(vapply(components, `[[`, TRUE, "singular"))) {
     refuse(
       "EstimationError", "The data do not identify the variances: the likelihood is flat in some direction. Look ",
@@ -196,27 +198,29 @@ describe_mixed <- function(problem, terms, request, found, limits) {
       "a regressor."
     )
   }
-  conditional_variances <- sum(vapply(state$roots, function(root) sum(root^2), 1))
-  effective <- length(unlist(state$modes)) - conditional_variances
+  variances <- Map(function(modes, covariances) covariances[c(diag(nrow(modes))) == 1, ], state$modes, state$conditional)
+  effective <- sum(1 - unlist(variances))
   estimate <- list(
     design = describe_design(problem, c("lme4", if (request$df == "kenward-roger") "pbkrtest")),
     pearson_df = max(nrow(problem$basis) - ncol(problem$basis) - effective, 1),
     coef = drop(problem$transform %*% or_else(point$coef, state$coef)),
     vcov = problem$transform %*% or_else(state$covariance, found$covariance) %*% t(problem$transform),
-    components = components, sigma = state$sigma, size = exp(or_else(point$log_size, Inf)), loglik = -value,
+    components = components, sigma = state$sigma, size = exp(or_else(point$log_size, Inf)), loglik = -at_optimum$value,
     pearson = state$pearson, nagq = request$nagq, iterations = found$iterations, last_step = found$last_step
   )
-  add_uncertainty <- if (request$family == "gaussian") with_sensitivity else with_joint
-  add_uncertainty(estimate, problem, terms, request, found)
+  if (request$family != "gaussian") {
+    return(with_joint(estimate, problem, terms, found))
+  }
+  with_sensitivity(estimate, problem, terms, request, found, at_optimum$reported)
 }
 
-# `modes` is effects x groups on the standard normal scale, and crossprod(root) is their conditional covariance.
-describe_component <- function(term, factor, modes, root, sigma, singular_below) {
+# On the standard normal scale, `modes` and their conditional `covariances` have a column for each group.
+describe_component <- function(term, factor, modes, covariances, sigma, singular_below) {
   in_units <- term$transform %*% factor * sigma
-  spread <- root %*% Matrix::kronecker(Matrix::Diagonal(ncol(modes)), t(in_units))
+  to_variances <- matrix(apply(in_units, 1, tcrossprod), ncol = nrow(in_units))
   list(
     keys = term$columns, factor = in_units, moments = crossprod(solve(term$transform, tol = 0)),
-    modes = t(in_units %*% modes), mode_errors = t(matrix(sqrt(Matrix::colSums(spread^2)), nrow(modes))),
+    modes = t(in_units %*% modes), mode_errors = sqrt(pmax(crossprod(covariances, to_variances), 0)),
     singular = min(svd(factor)$d) < singular_below
   )
 }

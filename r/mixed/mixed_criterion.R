@@ -2,6 +2,7 @@
 #
 # A criterion has `evaluate(point, with_gradient)`, minus the log-likelihood with all constants; `directions(point)`,
 # changes of the coefficients of about one standard error each; and `state(point)`, what the last evaluation left.
+# In the Gaussian family an evaluation also gives `reported`: the coefficients' covariance, and then the variances.
 
 # The outcome, and each term's groups and `columns`: its "basis" or its "design".
 lme4_frame <- function(terms, outcome, columns) {
@@ -16,39 +17,62 @@ lme4_frame <- function(terms, outcome, columns) {
 
 # lmer takes its start from the groups' means, but only where intercepts are written as 1.
 lme4_bars <- function(terms) {
-  is_intercept <- vapply(terms, function(term) identical(term$columns, "(Intercept)"), TRUE)
-  paste0(ifelse(is_intercept, "1", paste0("0 + z", seq_along(terms))), " | g", seq_along(terms))
+  paste0(ifelse(are_intercepts(terms), "1", paste0("0 + z", seq_along(terms))), " | g", seq_along(terms))
 }
 
-# What lme4's modular interface gets. It may reorder the terms, and `order` says how.
+are_intercepts <- function(terms) vapply(terms, function(term) identical(term$columns, "(Intercept)"), TRUE)
+
+# lme4 may reorder the terms.
+lme4_order <- function(random) as.integer(sub("g", "", names(random$cnms)))
+
+# What lme4's modular interface gets.
 lme4_structure <- function(problem, terms, outcome) {
   frame <- lme4_frame(terms, outcome, "basis")
   frame[["(weights)"]] <- problem$weights
   attr(frame, "terms") <- stats::terms(y ~ 1)
-  random <- reformulas::mkReTrms(lapply(lme4_bars(terms), str2lang), frame)
-  list(frame = frame, random = random, order = as.integer(sub("g", "", names(random$cnms))))
+  list(frame = frame, random = reformulas::mkReTrms(lapply(lme4_bars(terms), str2lang), frame))
 }
 
-lme4_theta <- function(structure, factors) {
-  unlist(lapply(factors[structure$order], function(factor) factor[lower.tri(factor, diag = TRUE)]))
+lme4_theta <- function(random, factors) {
+  unlist(lapply(factors[lme4_order(random)], function(factor) factor[lower.tri(factor, diag = TRUE)]))
 }
 
-# The modes and a root of their conditional covariance, by term in the user's order.
-lme4_modes <- function(structure, predictor, weights, sigma) {
-  loadings <- predictor$Lambdat %*% predictor$Zt %*% Matrix::Diagonal(x = sqrt(weights))
-  factor <- Matrix::Cholesky(Matrix::tcrossprod(loadings), Imult = 1, LDL = FALSE, super = FALSE)
-  root <- Matrix::solve(methods::as(factor, "sparseMatrix"))[, order(factor@perm), drop = FALSE]
+# The modes and their conditional covariances, by term in the user's order.
+lme4_modes <- function(random, predictor, sigma) {
+  entries <- inverse_entries(predictor$L())
   modes <- predictor$u(1) / sigma
-  positions <- order(structure$order)
-  spans <- lapply(positions, function(at) (structure$random$Gp[at] + 1):structure$random$Gp[at + 1])
+  spans <- lapply(order(lme4_order(random)), function(at) {
+    matrix((random$Gp[at] + 1):random$Gp[at + 1], length(random$cnms[[at]]))
+  })
   list(
-    modes = Map(function(span, width) matrix(modes[span], width), spans, lengths(structure$random$cnms)[positions]),
-    roots = lapply(spans, function(span) root[, span, drop = FALSE]),
+    modes = lapply(spans, function(span) matrix(modes[span], nrow(span))),
+    conditional = lapply(spans, function(span) {
+      pairs <- expand.grid(seq_len(nrow(span)), seq_len(nrow(span)))
+      matrix(entries(span[pairs[[1]], ], span[pairs[[2]], ]), nrow(pairs))
+    }),
     sigma = sigma
   )
 }
 
-lmer_criterion <- function(problem, terms, request) {
+# A function that gives the entries (first[i], second[i]) of the inverse of what `factor` factorises. Crossed terms fill
+# the factor's last columns, which would take as long as the fit to invert as a sparse matrix.
+inverse_entries <- function(factor) {
+  lower <- Matrix::drop0(methods::as(factor, "sparseMatrix"))
+  lead <- seq_len(max(1, which(diff(lower@p) <= rev(seq_len(nrow(lower))) / 2)))
+  root <- Matrix::solve(Matrix::tril(lower[lead, lead, drop = FALSE]))
+  tail <- as.matrix(lower[-lead, -lead, drop = FALSE])
+  links <- cbind(-lower[-lead, lead, drop = FALSE] %*% root, Matrix::Diagonal(nrow(tail)))
+  solved <- as.matrix(chol2inv(t(tail)) %*% links)
+  root <- cbind(root, Matrix::Matrix(0, nrow(root), nrow(tail), sparse = TRUE))
+  places <- order(factor@perm)
+  products <- function(left, right, first, second) {
+    Matrix::colSums(left[, places[first], drop = FALSE] * right[, places[second], drop = FALSE])
+  }
+  function(first, second) products(root, root, first, second) + products(links, solved, first, second)
+}
+
+# `fit` is lmer's own, or NULL.
+lmer_criterion <- function(problem, terms, request, fit) {
   # As its least-squares residual, the outcome loses no digits to its mean.
   outcome <- problem$outcome - problem$offset
   pooled <- drop(crossprod(problem$basis, outcome)) / length(outcome)
@@ -56,21 +80,32 @@ lmer_criterion <- function(problem, terms, request) {
   if (!(sum(residuals^2) > 1e-22 * length(outcome) * sum(outcome^2))) {
     refuse("EstimationError", "The regressors fit the outcome perfectly, so there are no errors to estimate.")
   }
-  structure <- lme4_structure(problem, terms, residuals)
-  deviance <- lme4::mkLmerDevfun(structure$frame, problem$basis, structure$random, REML = request$reml)
+  # Intercepts are their own basis, so lmer has built this function already.
+  if (length(fit) && all(are_intercepts(terms))) {
+    random <- lme4::getME(fit, c("Gp", "cnms", "flist"))
+    deviance <- lme4::getME(fit, "devfun")
+    fit@resp$setResp(residuals)
+    fit@resp$setOffset(numeric(length(residuals)))
+  } else {
+    structure <- lme4_structure(problem, terms, residuals)
+    random <- structure$random
+    deviance <- lme4::mkLmerDevfun(structure$frame, problem$basis, random, REML = request$reml)
+  }
   inner <- environment(deviance)
   # The REML criterion depends on the columns' units, and is stated for the user's.
   constant <- -request$reml * sum(log(abs(diag(problem$transform))))
   residual_df <- length(outcome) - request$reml * length(pooled)
   variance <- function() (inner$resp$wrss() + inner$pp$sqrL(1)) / residual_df
   list(
-    terms = terms, row_information = 1, inner = inner, random = structure$random,
-    evaluate = function(point, ...) list(value = deviance(lme4_theta(structure, point$factors)) / 2 + constant),
+    terms = terms, row_information = 1, inner = inner, random = random,
+    evaluate = function(point, ...) {
+      value <- deviance(lme4_theta(random, point$factors)) / 2 + constant
+      list(value = value, reported = variance() * c(chol2inv(inner$pp$RX()), variances_at(point, terms)))
+    },
     directions = function(point) matrix(0, 0, 0),
     residuals = residuals, residual_df = residual_df,
-    fitted_covariance = function() list(variance = variance(), covariance = variance() * chol2inv(inner$pp$RX())),
     state = function(point) {
-      c(lme4_modes(structure, inner$pp, problem$weights, sqrt(variance())), list(
+      c(lme4_modes(random, inner$pp, sqrt(variance())), list(
         coef = pooled + inner$pp$beta(1), covariance = variance() * chol2inv(inner$pp$RX()), pearson = inner$resp$wrss()
       ))
     }
@@ -106,7 +141,7 @@ glmer_criterion <- function(problem, terms, request) {
 
   evaluate <- function(point, with_gradient = FALSE) {
     fixed <- drop(problem$basis %*% point$coef) + problem$offset
-    theta <- lme4_theta(structure, point$factors)
+    theta <- lme4_theta(structure$random, point$factors)
     size <- exp(or_else(point$log_size, Inf))
     inner$baseOffset <- fixed
     start <- random_part
@@ -133,7 +168,7 @@ glmer_criterion <- function(problem, terms, request) {
     if (leaves_out_saturated) value <- value - saturated(size)
     has_gradient <- with_gradient && has_one_intercept(terms) && !is_probit
     by_row <- if (has_gradient) intercept_gradient(predictor, response, counts, size, request, rule)
-    list(value = value, gradient = if (length(by_row)) -drop(crossprod(problem$basis, by_row)))
+    list(value = value, by_row = by_row, gradient = if (length(by_row)) -drop(crossprod(problem$basis, by_row)))
   }
   information <- function() response$sqrtWrkWt()^2
 
@@ -151,12 +186,12 @@ glmer_criterion <- function(problem, terms, request) {
     terms = terms, evaluate = evaluate, inner = inner, random = structure$random,
     row_information = mean_count * (if (request$family == "binomial") 1 - mean_count / mean(problem$weights) else 1),
     directions = function(point) conditional_directions(problem$basis, predictor, information()),
-    state = function(point) c(lme4_modes(structure, predictor, information(), 1), list(pearson = response$wrss()))
+    state = function(point) c(lme4_modes(structure$random, predictor, 1), list(pearson = response$wrss()))
   )
 }
 
 has_one_intercept <- function(terms) {
-  length(terms) == 1 && identical(terms[[1]]$columns, "(Intercept)")
+  length(terms) == 1 && are_intercepts(terms)
 }
 
 # A function of the size.

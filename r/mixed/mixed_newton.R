@@ -35,18 +35,21 @@ variance_scales <- function(criterion, point) {
 }
 
 # The gradient, to fourth order, and the Hessian. `at(change)` gives a value and perhaps the gradient of the
-# first `p` parameters, which only serves the curvature: where the optimum lies is up to the values.
+# first `p` parameters, which only serves the curvature: where the optimum lies is up to the values. Anything that it
+# gives as `reported` gets its derivatives too.
 difference_derivatives <- function(at, centre, steps, p) {
   k <- length(steps)
   axes <- diag(steps, k)
   has_gradient <- seq_len(k) <= p & length(centre$gradient) > 0
   gradient <- rises <- numeric(k)
   hessian <- matrix(0, k, k)
+  reported <- matrix(0, length(centre$reported), k)
   for (j in seq_len(k)) {
     up <- at(axes[, j])
     down <- at(-axes[, j])
     rises[j] <- up$value + down$value - 2 * centre$value
     gradient[j] <- (up$value - down$value) / (2 * steps[j])
+    reported[, j] <- (up$reported - down$reported) / (2 * steps[j])
     hessian[has_gradient, j] <- (up$gradient - down$gradient) / (2 * steps[j])
     if (has_gradient[j]) {
       gradient[j] <- gradient[j] - (up$gradient + down$gradient - 2 * centre$gradient)[j] / 6
@@ -61,7 +64,7 @@ difference_derivatives <- function(at, centre, steps, p) {
       hessian[i, j] <- hessian[j, i] <- (both - rises[i] - rises[j]) / (2 * steps[i] * steps[j])
     }
   }
-  list(gradient = gradient, hessian = (hessian + t(hessian)) / 2)
+  list(gradient = gradient, hessian = (hessian + t(hessian)) / 2, reported = reported)
 }
 
 # The step, halved until the value is under `ceiling`, or NULL.
@@ -105,6 +108,7 @@ approach_optimum <- function(criterion, point) {
 mixed_newton <- function(criterion, point) {
   for (iteration in 1:80) {
     centre <- criterion$evaluate(point, with_gradient = TRUE)
+    if (iteration == 1) first_value <- centre$value
     directions <- criterion$directions(point)
     scales <- variance_scales(criterion, point)
     fixed <- seq_len(ncol(directions))
@@ -112,7 +116,8 @@ mixed_newton <- function(criterion, point) {
     at <- function(change) {
       found <- centre
       if (any(change != 0)) found <- criterion$evaluate(move_point(point, change, directions, scales), with_gradient = TRUE)
-      list(value = found$value, gradient = if (length(found$gradient)) drop(crossprod(directions, found$gradient)))
+      if (length(found$gradient)) found$gradient <- drop(crossprod(directions, found$gradient))
+      found
     }
     steps <- c(rep(0.02, length(fixed)), rep(0.003, length(variances)), rep(0.02, length(point$log_size)))
     local <- difference_derivatives(at, at(0), steps, length(fixed))
@@ -121,7 +126,9 @@ mixed_newton <- function(criterion, point) {
     inverse <- curvature$vectors %*% (t(curvature$vectors) / pmax(abs(curvature$values), 1e-6))
     step <- -drop(inverse %*% local$gradient)
     size <- sqrt(abs(sum(step * local$gradient)))
-    if (size < 1e-4) {
+    stride <- max(abs(tail(step, length(scales))), abs(directions %*% step[fixed]))
+    # With many groups, a step of more standard errors is still too short to change the curvature.
+    if (size < 1e-4 || (size < 1e-2 && stride < 5e-5)) {
       downhill <- curvature$vectors[, length(steps)]
       escape <- if (min(curvature$values) < -1e-5) shorten_step(at, downhill, centre$value - 1e-7)
       if (is.null(escape)) {
@@ -130,13 +137,13 @@ mixed_newton <- function(criterion, point) {
           covariance = directions %*% inverse[fixed, fixed, drop = FALSE] %*% t(directions),
           inverse = inverse, steps = steps, move = function(change) move_point(point, step + change, directions, scales),
           flat = is_flat(inverse[variances, variances, drop = FALSE]),
+          reported_slopes = local$reported, first_value = first_value, value = centre$value - size^2 / 2,
           iterations = iteration, last_step = size
         ))
       }
       step <- escape
     } else {
-      reach <- max(1, abs(tail(step, length(scales))) / 2, abs(directions %*% step[fixed]) / 2)
-      step <- shorten_step(at, step / reach, centre$value + if (size < 1e-2) 1e-4 else 0)
+      step <- shorten_step(at, step / max(1, stride / 2), centre$value + if (size < 1e-2) 1e-4 else 0)
       if (is.null(step)) break
     }
     point <- move_point(point, step, directions, scales)

@@ -9,8 +9,8 @@ variances_at <- function(point, terms) {
 }
 
 # The derivatives of a function of a point, with a column for each of the optimiser's parameters.
-derivatives_at <- function(found, of) {
-  steps <- diag(found$steps / 3, length(found$steps))
+derivatives_at <- function(found, of, parameters = TRUE) {
+  steps <- diag(found$steps / 3, length(found$steps))[, parameters, drop = FALSE]
   do.call(cbind, apply(steps, 2, simplify = FALSE, function(step) {
     (of(found$move(step)) - of(found$move(-step))) / (2 * sum(step))
   }))
@@ -22,14 +22,9 @@ covariance_root <- function(covariance) {
 }
 
 # The residual variance follows the other parameters along its profile, and has an error of its own besides.
-with_sensitivity <- function(estimate, problem, terms, request, found) {
-  at <- function(point) {
-    found$criterion$evaluate(point)
-    fitted <- found$criterion$fitted_covariance()
-    c(fitted$covariance, fitted$variance * variances_at(point, terms))
-  }
-  changes <- derivatives_at(found, at) %*% covariance_root(found$inverse)
-  changes <- cbind(changes, at(found$point) * sqrt(2 / found$criterion$residual_df))
+with_sensitivity <- function(estimate, problem, terms, request, found, at_optimum) {
+  changes <- found$reported_slopes %*% covariance_root(found$inverse)
+  changes <- cbind(changes, at_optimum * sqrt(2 / found$criterion$residual_df))
   p <- ncol(problem$basis)
   of_variances <- tcrossprod(changes[-seq_len(p^2), , drop = FALSE])
   changes <- changes[seq_len(p^2), , drop = FALSE]
@@ -61,7 +56,7 @@ kenward_roger <- function(problem, terms, found) {
   formula <- reformulate(c("0", "x", sprintf("(0 + z%d | g%d)", seq_along(terms), seq_along(terms))), "y")
   parts <- lme4::lFormula(formula, frame, control = lme4::lmerControl(check.scaleX = "ignore"))
   deviance <- do.call(lme4::mkLmerDevfun, parts)
-  theta <- lme4_theta(list(order = as.integer(sub("g", "", names(parts$reTrms$cnms)))), found$point$factors)
+  theta <- lme4_theta(parts$reTrms, found$point$factors)
   optimum <- list(par = theta, fval = deviance(theta), conv = 0)
   fit <- lme4::mkMerMod(environment(deviance), optimum, parts$reTrms, parts$fr)
   adjusted <- pbkrtest::vcovAdj(fit)
@@ -84,7 +79,7 @@ reported_derivatives <- function(problem, terms, found) {
   rbind(problem$transform %*% on_basis, derivatives_at(found, function(point) variances_at(point, terms)))
 }
 
-with_joint <- function(estimate, problem, terms, request, found) {
+with_joint <- function(estimate, problem, terms, found) {
   estimate$joint <- between_bread(reported_derivatives(problem, terms, found), found$inverse)
   estimate
 }
@@ -109,14 +104,20 @@ with_clusters <- function(estimate, problem, terms, request, found) {
 with_likelihood_sandwich <- function(estimate, problem, terms, request, found, clusters) {
   on_basis <- derivatives_at(found, function(point) point$coef)
   inner <- found$criterion$inner
-  scores <- derivatives_at(found, function(point) {
-    found$criterion$evaluate(point)
-    cluster_logliks(inner, clusters, request$nagq, exp(or_else(point$log_size, Inf)))
-  })
-  found$criterion$evaluate(found$point)
   fixed <- seq_len(nrow(on_basis))
   directions <- on_basis[, fixed, drop = FALSE]
-  working <- working_rows(problem$basis %*% directions, inner, clusters)
+  columns <- problem$basis %*% directions
+  by_row <- found$criterion$evaluate(found$point, with_gradient = TRUE)$by_row
+  working <- working_rows(columns, inner, clusters)
+  logliks <- function(point) {
+    found$criterion$evaluate(point)
+    cluster_logliks(inner, clusters, request$nagq, exp(or_else(point$log_size, Inf)))
+  }
+  scores <- if (length(by_row)) {
+    cbind(rowsum(columns * by_row, clusters), derivatives_at(found, logliks, -fixed))
+  } else {
+    derivatives_at(found, logliks)
+  }
   corrected <- correct_for_leverage(scores, fixed, working, problem$transform %*% directions)
   estimate$clustered <- list(
     joint = score_sandwich(corrected$scores, reported_derivatives(problem, terms, found) %*% found$inverse),

@@ -93,12 +93,14 @@ def _natural_order(labels: pd.Index, name: object) -> np.ndarray:
         raise DataError(
             f"Column {name!r} holds {twice} both as text and as another type. Convert it to one type."
         )
-    keys = pd.DataFrame(
-        {"stem": text.str.rstrip("0123456789").str.lower(), "size": text.str.len(), "text": text}
-    )
-    keys = keys[text.str.strip() != ""]
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    order = pc.sort_indices(pa.Table.from_pandas(keys), [(key, "ascending") for key in keys.columns])
-    return keys.index.to_numpy()[order.to_numpy()]
+    spelt = pa.array(text)
+    stems = pc.utf8_lower(pc.ascii_rtrim(spelt, "0123456789"))
+    # Ranks are quicker to sort by than text, and ids seldom have more than a few stems.
+    distinct = pc.unique(stems)
+    ranks = pc.rank(distinct).take(pc.index_in(stems, distinct))
+    keys = pa.table({"stem": ranks, "size": pc.utf8_length(spelt), "text": spelt})
+    order = pc.sort_indices(keys, [(key, "ascending") for key in keys.column_names])
+    return order.filter(pc.not_equal(pc.utf8_trim_whitespace(spelt), "").take(order)).to_numpy()

@@ -32,14 +32,14 @@ _MOST_SOLVED_DIRECTLY = 1000
 _TOLERANCE = 1e-13
 
 
-def _dense_table(rows: Sequence[Groups], columns: Sequence[Groups], weights: np.ndarray | None) -> np.ndarray:
+def dense_table(rows: Sequence[Groups], columns: Sequence[Groups], weights: np.ndarray | None) -> np.ndarray:
     """The weighted products of two sets of effects' dummies."""
     return np.block(
         [[cross_table(a, b, times(weights, slope_of(a), slope_of(b))) for b in columns] for a in rows]
     )
 
 
-def _sparse_table(rows: Sequence[Groups], columns: Sequence[Groups], weights: np.ndarray | None) -> Any:
+def sparse_table(rows: Sequence[Groups], columns: Sequence[Groups], weights: np.ndarray | None) -> Any:
     tables = [
         sparse_cross_tables(a, columns, [times(weights, slope_of(a), slope_of(b)) for b in columns])
         for a in rows
@@ -76,8 +76,8 @@ class Absorber:
             self._factorise(is_dense=effects[swept[0]].n * levels <= 4 * len(effects[0].codes))
             return
         self.rank = None
-        self._links = _sparse_table(self._swept, self._others, weights)
-        self._among = _sparse_table(self._others, self._others, weights)
+        self._links = sparse_table(self._swept, self._others, weights)
+        self._among = sparse_table(self._others, self._others, weights)
         self._shares = sparse.diags_array(1 / self._mass[:, 0]) @ self._links
         self._system: Any = None
         # The product is as large as the sum of each level's links squared.
@@ -86,12 +86,12 @@ class Absorber:
 
     def _factorise(self, is_dense: bool) -> None:
         if is_dense:
-            self._links = _dense_table(self._swept, self._others, self.weights)
+            self._links = dense_table(self._swept, self._others, self.weights)
             swept_out = self._links.T @ (self._links / self._mass)
         else:
-            self._links = _sparse_table(self._swept, self._others, self.weights)
+            self._links = sparse_table(self._swept, self._others, self.weights)
             swept_out = dense_gram(self._links, self._mass[:, 0])
-        among = _dense_table(self._others, self._others, self.weights)
+        among = dense_table(self._others, self._others, self.weights)
         diagonal = among.diagonal()
         self._scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1))[:, None]
         system = (among - swept_out) * self._scale * self._scale.T

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from panelproof.engines.python.absorb import Absorber
-from panelproof.engines.python.kernels import group_squares, group_sums
+from panelproof.engines.python.kernels import add_to_groups, group_squares
+from panelproof.engines.python.rank import row_runs
 from panelproof.engines.python.sample import Groups, combine, is_nested
 from panelproof.engines.python.slopes import masses, on_rows, slope_of
 
@@ -19,9 +20,18 @@ _LEAST_LEVERAGE = 1e-4
 
 def effective_clusters(basis: np.ndarray, transform: np.ndarray, clusters: Groups) -> np.ndarray:
     """Carter, Schnepel and Steigerwald's number, with errors uncorrelated within clusters."""
-    weights = (_unit_rows(transform) @ basis.T).T
-    shares = group_sums(np.square(weights, out=weights), clusters.codes, clusters.n)
+    shares = cluster_shares(basis, transform, clusters.codes, clusters.n)
     return np.square(shares.sum(axis=0)) / np.square(shares).sum(axis=0)
+
+
+def cluster_shares(basis: np.ndarray, transform: np.ndarray, codes: np.ndarray, n_clusters: int) -> np.ndarray:
+    """Clusters x coefficients: the sum of the squared weights that the estimate gives to the cluster's rows."""
+    directions, shares, start = _unit_rows(transform).T, np.zeros((n_clusters, len(transform))), 0
+    for rows in row_runs(basis):
+        weights = rows @ directions
+        add_to_groups(shares, np.square(weights, out=weights), codes[start : start + len(rows)])
+        start += len(rows)
+    return shares
 
 
 def cluster_leverages(basis: np.ndarray, clusters: Groups) -> np.ndarray:

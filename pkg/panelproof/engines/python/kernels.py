@@ -1,6 +1,6 @@
 """The loops over rows that NumPy would need several passes for.
 
-Matrices of rows are passed transposed (k x n, contiguous), and `weights` is empty where there are none.
+Matrices of rows are passed transposed (k x n), and `weights` is empty where there are none.
 """
 
 from collections.abc import Sequence
@@ -170,7 +170,8 @@ def _half_gram(
 
 def _frozen(array: np.ndarray | None) -> np.ndarray:
     """Numba compiles anew for a read-only array, so every input is made one."""
-    view = np.ascontiguousarray(NO_WEIGHTS if array is None else array).view()
+    array = NO_WEIGHTS if array is None else array
+    view = (array if array.flags.forc else np.ascontiguousarray(array)).view()
     view.flags.writeable = False
     return view
 
@@ -185,8 +186,12 @@ def group_sums(
 ) -> np.ndarray:
     """The weighted sum of each column in each group: groups x columns."""
     sums = np.zeros((n_groups, matrix.shape[1]))
-    _add_to_groups(_frozen(matrix.T), _frozen(weights), _frozen(codes), sums)
+    add_to_groups(sums, matrix, codes, weights)
     return sums
+
+
+def add_to_groups(sums: np.ndarray, matrix: np.ndarray, codes: np.ndarray, weights: np.ndarray | None = None) -> None:
+    _add_to_groups(_frozen(matrix.T), _frozen(weights), _frozen(codes), sums)
 
 
 def group_squares(matrix: np.ndarray, groups: Groups) -> np.ndarray:
@@ -199,7 +204,7 @@ def group_squares(matrix: np.ndarray, groups: Groups) -> np.ndarray:
 def subtract_by_group(
     matrix: np.ndarray, codes: np.ndarray, values: np.ndarray, by: np.ndarray | None = None
 ) -> None:
-    """In place, on a column-major matrix: each row less its group's row of `values`, times `by`."""
+    """In place: each row less its group's row of `values`, times `by`."""
     _subtract_by_group(matrix.T, _frozen(codes), _frozen(values), _frozen(by))
 
 

@@ -90,9 +90,8 @@ def two_stage(
     n_exogenous, n_regressors = widths[0], sum(widths)
     outside = np.r_[:n_exogenous, n_regressors : columns.shape[1] - 1]
     instruments, usable, _ = orthonormalise(np.asfortranarray(columns[:, outside]), negligible[outside])
-    regressors, kept, transform = orthonormalise(
-        columns[:, :n_regressors].copy("F"), negligible[:n_regressors]
-    )
+    instrumented = columns[:, n_exogenous:n_regressors].copy("F")
+    regressors, kept, transform = orthonormalise(columns[:, :n_regressors], negligible[:n_regressors])
     endogenous, n_excluded = kept[kept >= n_exogenous], int((usable >= n_exogenous).sum())
     overlap = instruments.T @ regressors
     if not 0 < len(endogenous) <= n_excluded or np.linalg.svd(overlap, compute_uv=False)[-1] < 1e-7:
@@ -101,7 +100,7 @@ def two_stage(
             "vary apart from the other terms. It needs a relevant instrument for each, and at least one."
         )
     rotation, triangle = np.linalg.qr(overlap)
-    basis, inverse = np.asfortranarray(instruments @ rotation), np.linalg.inv(triangle)
+    basis, inverse = (rotation.T @ instruments.T).T, np.linalg.inv(triangle)
     coordinates = inverse @ (basis.T @ columns[:, -1])
     residuals = columns[:, -1] - regressors @ coordinates
     sums = {"residual": float(residuals @ residuals), "total": total, "within": float(spread[-1])}
@@ -119,8 +118,8 @@ def two_stage(
     # Only the excluded instruments' coefficients are tested, and any basis for them gives the same test.
     excluded = np.eye(len(usable))[-n_excluded:]
     for position in endogenous:
-        unexplained = np.empty(len(columns))
-        coef = excluded @ project(instruments, columns[:, position], unexplained)
+        unexplained = instrumented[:, position - n_exogenous]
+        coef = excluded @ project(instruments, unexplained, unexplained)
         if unexplained @ unexplained <= 1e-10 * spread[position]:
             raise EstimationError(
                 "The instruments explain an endogenous regressor exactly. Treat it as exogenous."

@@ -1,5 +1,6 @@
 """An orthonormal basis for a design, leaving out collinear columns by each one's own scale."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from panelproof.engines.threads import blas_threads_for
 from panelproof.errors import DataError
 
 _ROWS_AT_ONCE = 16_384
+_CELLS_AT_ONCE = 32_768
 
 
 def negligible_norms(means: np.ndarray, squares: np.ndarray, mass: float, centred: bool) -> np.ndarray:
@@ -43,19 +45,24 @@ def orthonormalise(matrix: np.ndarray, negligible: np.ndarray) -> tuple[np.ndarr
         if position != column:
             matrix[:, position] = matrix[:, column]
     basis = matrix[:, : len(kept)]
-    transform = _divide(basis, triangle)
+    transform = divide_by_triangle(basis, triangle)
     if not accurate:
-        transform = transform @ _divide(basis, linalg.cholesky(basis.T @ basis))
+        transform = transform @ divide_by_triangle(basis, linalg.cholesky(basis.T @ basis))
     return basis, kept, transform
 
 
-def _divide(matrix: np.ndarray, triangle: np.ndarray) -> np.ndarray:
+def row_runs(matrix: np.ndarray) -> Iterator[np.ndarray]:
+    """Views that are small enough for what is computed from them to stay in the processor's cache."""
+    count = max(_CELLS_AT_ONCE // matrix.shape[1], 1024)
+    return (matrix[start : start + count] for start in range(0, len(matrix), count))
+
+
+def divide_by_triangle(matrix: np.ndarray, triangle: np.ndarray) -> np.ndarray:
     """Multiply in place by the triangle's inverse, and return that."""
     inverse = linalg.lapack.dtrtri(triangle)[0]
     with blas_threads_for(matrix.size * matrix.shape[1]):
-        for start in range(0, len(matrix), _ROWS_AT_ONCE):
-            rows = matrix[start : start + _ROWS_AT_ONCE].T
-            rows[:] = inverse.T @ rows
+        for rows in row_runs(matrix):
+            rows[:] = np.matmul(rows, inverse, out=np.empty_like(rows))
     return inverse
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from panelproof.engines.python.kernels import group_sums
+from panelproof.engines.python.rank import divide_by_triangle
 from panelproof.errors import EstimationError
 
 
@@ -20,9 +21,8 @@ class Information(NamedTuple):
     def of(
         cls, rows: np.ndarray, owners: np.ndarray, n_clusters: int, transform: np.ndarray
     ) -> "Information":
-        whiten = np.linalg.inv(np.linalg.cholesky(rows.T @ rows)).T
-        # Column-major, as the sums by cluster are quickest on.
-        return cls((whiten.T @ rows.T).T, owners, n_clusters, transform @ whiten)
+        """`rows` is overwritten."""
+        return cls(rows, owners, n_clusters, transform @ divide_by_triangle(rows, np.linalg.cholesky(rows.T @ rows).T))
 
     def sums(self, columns: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
         """Clusters x columns."""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from panelproof.engines.python.design import plan_columns
-from panelproof.engines.python.sample import Sample
+from panelproof.engines.python.sample import Groups, Sample
 from panelproof.errors import EstimationError, LimitError
 from panelproof.estimators.common.in_python.problem import Problem, standard_basis
 from panelproof.estimators.common.records import MAX_EFFECTS_PER_ROW
@@ -29,6 +29,10 @@ class Term(NamedTuple):
     @property
     def width(self) -> int:
         return len(self.keys)
+
+    @property
+    def groups(self) -> Groups:
+        return Groups(self.codes, self.sizes)
 
 
 def build_terms(sample: Sample, order: np.ndarray | None) -> list[Term]:

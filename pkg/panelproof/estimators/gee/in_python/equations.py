@@ -224,8 +224,10 @@ def _reliance(equations: _Equations, sizes: np.ndarray) -> tuple[tuple[int, ...]
     """The coefficients that one cluster alone identifies, and each one's effective number of clusters."""
     problem = equations.problem
     clusters = Groups(np.repeat(np.arange(len(sizes), dtype=np.int32), sizes), sizes)
-    alone = identified_by_one(problem.basis / np.sqrt(sizes.sum()), problem.transform, clusters)
-    scaled = problem.basis * equations.slopes[:, None]
+    leverages = np.bincount(clusters.codes, np.einsum("ij,ij->i", problem.basis, problem.basis)) / sizes.sum()
+    scaled = problem.basis / np.sqrt(sizes.sum())
+    alone = identified_by_one(scaled, problem.transform, clusters, leverages=leverages)
+    np.multiply(problem.basis, equations.slopes[:, None], out=scaled)
     bread = problem.transform @ np.linalg.inv(scaled.T @ scaled)
     return tuple(sorted(alone)), effective_clusters(scaled, bread, clusters)
 

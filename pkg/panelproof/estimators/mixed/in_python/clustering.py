@@ -7,6 +7,7 @@ do in least squares.
 import numpy as np
 from scipy import linalg
 
+from panelproof.engines.python.identification import cluster_shares
 from panelproof.engines.python.kernels import group_sums
 from panelproof.engines.python.sample import Groups
 from panelproof.estimators.common.effective_clusters import Information
@@ -64,8 +65,8 @@ def _directions(information: Information) -> np.ndarray:
 
 
 def _effective(information: Information) -> np.ndarray:
-    weights = (_directions(information).T @ information.rows.T).T
-    shares = information.sums(np.square(weights, out=weights))
+    rows, owners, count, transform = information
+    shares = cluster_shares(rows, transform, owners, count + 1)[:-1]
     return 1 / np.square(shares).sum(axis=0).clip(min=1e-300)
 
 
@@ -77,9 +78,7 @@ def _correct_for_leverage(scores: np.ndarray, information: Information) -> tuple
     # Leverages sum to the number of coefficients, so with many clusters a short binomial series serves nearly all.
     corrected, term, degree = scores.copy(), scores * ~is_heavy[:, None], 1
     while leverages[~is_heavy].max(initial=0) ** degree > 1e-6:
-        term = information.sums(rows, _along(rows.T, np.ascontiguousarray(term.T), owners)) * (
-            1 - 0.5 / degree
-        )
+        term = _times_information(rows, owners, term) * (1 - 0.5 / degree)
         corrected += term
         degree += 1
     alone, directions = np.zeros(rows.shape[1], dtype=bool), _directions(information)
@@ -100,11 +99,14 @@ def _correct_for_leverage(scores: np.ndarray, information: Information) -> tuple
 
 
 @compiled
-def _along(columns: np.ndarray, by_cluster: np.ndarray, owners: np.ndarray) -> np.ndarray:
-    """Each row times its own cluster's vector. Both matrices come transposed."""
-    products = np.zeros(len(owners))
-    for j in range(len(columns)):
-        for row in range(len(owners)):
-            if owners[row] < by_cluster.shape[1]:
-                products[row] += columns[j, row] * by_cluster[j, owners[row]]
+def _times_information(rows: np.ndarray, owners: np.ndarray, by_cluster: np.ndarray) -> np.ndarray:
+    """Each cluster's vector times the cross-product of its own rows."""
+    products = np.zeros_like(by_cluster)
+    for row in range(len(rows)):
+        cluster, along = np.uint32(owners[row]), 0.0
+        if cluster < len(by_cluster):
+            for j in range(rows.shape[1]):
+                along += rows[row, j] * by_cluster[cluster, j]
+            for j in range(rows.shape[1]):
+                products[cluster, j] += along * rows[row, j]
     return products

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import linalg
 
-from panelproof.engines.python.sample import Groups, Sample, is_nested
+from panelproof.engines.python.sample import Sample, is_nested
 from panelproof.errors import DataError, EstimationError, check_choice
 from panelproof.estimators.common.effective_clusters import Information
 from panelproof.estimators.common.in_python.problem import (
@@ -16,7 +16,6 @@ from panelproof.estimators.common.in_python.problem import (
     usable_sample,
 )
 from panelproof.estimators.common.in_python.terms import Term, build_terms, pack, refuse_unidentified, unpack
-from panelproof.estimators.common.records import has_one_intercept
 from panelproof.estimators.mixed.in_python.clustering import likelihood_sandwich, working_sandwich
 from panelproof.estimators.mixed.in_python.excess import find_excess
 from panelproof.estimators.mixed.in_python.gaussian import Profiled
@@ -47,8 +46,7 @@ def _prepare(model: BoundModel, request: MixedRequest) -> tuple[Sample, Problem,
     has_shares = family.has_trials and model.weights is not None
     sample = usable_sample(model, family.name, whole=not has_shares)
     drop_levels_without_events(sample, family)
-    tuned = has_one_intercept(model)
-    order = sorting_order(sample.groups(model.random_effects[0].grouping).codes) if tuned else None
+    order = _order_by_group(sample) if model.random_effects else None
     terms = build_terms(sample, order)
     problem = build_problem(sample, family, order)
     if has_shares:
@@ -60,15 +58,20 @@ def _prepare(model: BoundModel, request: MixedRequest) -> tuple[Sample, Problem,
     return sample, problem, terms
 
 
+def _order_by_group(sample: Sample) -> np.ndarray | None:
+    """A Panel's rows then go by period, so that groups seen in the same periods have the very same sums."""
+    codes, periods = sample.groups(sample.model.random_effects[0].grouping).codes, sample.model.periods
+    if periods is None:
+        return sorting_order(codes)
+    periods = sample.select(periods) - periods.min()
+    return sorting_order(codes * (np.int64(periods.max()) + 1) + periods)
+
+
 def cluster_information(model: BoundModel, request: MixedRequest, estimate: MixedEstimate) -> Information:
     """Of a finished fit, from either engine."""
     sample, problem, terms = _prepare(model, request)
-    clusters = _groups(terms[request.cluster_term]) if terms else sample.groups(model.clusters[0])
+    clusters = terms[request.cluster_term].groups if terms else sample.groups(model.clusters[0])
     return working_model(problem, terms, estimate, clusters).information
-
-
-def _groups(term: Term) -> Groups:
-    return Groups(term.codes, term.sizes)
 
 
 def fit_mixed(model: BoundModel, request: MixedRequest, hint: MixedEstimate | None = None) -> MixedEstimate:
@@ -210,11 +213,11 @@ def _with_clusters(
     """With the clustered covariance, if that is named or the default moves to it."""
     objective, params, inverse = peak.objective, peak.optimum.params, peak.optimum.inverse
     terms, is_named = objective.terms, request.vcov == "cluster"
-    clusters = _groups(terms[request.cluster_term])
+    clusters = terms[request.cluster_term].groups
     if not is_named and (request.vcov not in ("auto", "checked") or clusters.n < FEWEST_CLUSTERS):
         return estimate
     working = working_model(problem, terms, estimate, clusters)
-    if problem.family.is_normal or not all(is_nested(_groups(term), clusters) for term in terms):
+    if problem.family.is_normal or not all(is_nested(term.groups, clusters) for term in terms):
         clustered = working_sandwich(working, estimate)
     else:
         bread = to_reported(objective, params, problem.transform) @ inverse

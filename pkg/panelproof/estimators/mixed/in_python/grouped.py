@@ -8,28 +8,30 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from panelproof.estimators.common.in_python.problem import Problem, group_starts
+from panelproof.estimators.common.in_python.problem import Problem, group_runs, group_starts
 from panelproof.estimators.common.in_python.terms import Term, principal_axes
 from panelproof.estimators.mixed.in_python.gaussian import Profiled
 from panelproof.estimators.mixed.in_python.likelihood import compiled
 
 
 class GaussianGrouped(Profiled):
+    """Rows are sorted by group."""
+
     def __init__(self, problem: Problem, terms: Sequence[Term], reml: bool) -> None:
         super().__init__(problem, terms, reml)
-        order, scale = np.argsort(terms[0].codes, kind="stable"), np.sqrt(problem.weights)
-        columns = np.vstack([*(term.basis.T for term in terms), problem.basis.T, self._residuals]) * scale
-        columns = np.ascontiguousarray(columns.take(order, axis=1))
         ends = np.cumsum([term.width for term in terms])
-        q, self._spans = (
-            ends[-1],
-            [slice(end - term.width, end) for term, end in zip(terms, ends, strict=True)],
-        )
-        parts = _orthogonalise(columns, group_starts(terms[0].sizes), q)
-        self._within, self._projections = columns[q:] @ columns[q:].T, parts[:, :, q:]
-        flat = np.ascontiguousarray(parts[:, :, :q]).reshape(len(parts), -1)
-        _, first, self._patterns = np.unique(flat.view(f"V{8 * q * q}")[:, 0], True, True)
-        self._roots = parts[first, :, :q]
+        self._spans = [slice(end - term.width, end) for term, end in zip(terms, ends, strict=True)]
+        q, starts = ends[-1], group_starts(terms[0].sizes)
+        blocks = [*(term.basis for term in terms), problem.basis, self._residuals[:, None]]
+        width = sum(block.shape[1] for block in blocks)
+        parts, within = np.zeros((len(starts) - 1, q, width)), np.zeros((width, width))
+        for first, last in group_runs(starts, width):
+            rows = slice(starts[first], starts[last])
+            columns = np.hstack([block[rows] for block in blocks])
+            _orthogonalise(columns, problem.weights[rows], starts[first : last + 1] - starts[first], parts[first:last])
+            within += columns.T @ columns
+        self._within, self._projections = within[q:, q:], parts[:, :, q:]
+        self._patterns, self._roots = _distinct(parts[:, :, :q])
         self._pooled_groups = _pool(self._roots, self._patterns, self._projections)
         self._is_free = np.zeros((q, q), dtype=bool)
         for span in self._spans:
@@ -62,7 +64,7 @@ class GaussianGrouped(Profiled):
     def evaluate(self, params: np.ndarray) -> tuple[float, np.ndarray]:
         value, by_moments, whitened = self._solve(params)
         between = whitened[2 * len(self._turn) :]
-        weighed = np.tensordot(by_moments, between, 1)
+        weighed = (by_moments @ between.reshape(len(between), -1)).reshape(between.shape)
         gradient = _gradient(whitened, weighed, self._pooled_groups[2])
         return value, (self._turn.T @ gradient)[self._is_free]
 
@@ -73,6 +75,13 @@ class GaussianGrouped(Profiled):
         residuals = np.einsum("gaj,j->ga", self._projections, self._contrast) / self.sigma
         modes = np.einsum("gab,ga->gb", (loadings @ covariances)[self._patterns], residuals)
         return [(modes[:, span], covariances[:, span, span][self._patterns]) for span in self._spans]
+
+
+def _distinct(roots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each group's pattern, and each pattern's R."""
+    flat = np.ascontiguousarray(roots).reshape(len(roots), -1)
+    _, first, patterns = np.unique(flat.view(f"V{flat[0].nbytes}")[:, 0], True, True)
+    return patterns, roots[first]
 
 
 def _pool(
@@ -96,28 +105,33 @@ def _pool(
 
 
 @compiled
-def _orthogonalise(columns: np.ndarray, starts: np.ndarray, q: int) -> np.ndarray:
-    """Each group's [R B], by Gram-Schmidt on the first `q` of these transposed columns, which keep what is left."""
-    parts = np.zeros((len(starts) - 1, q, len(columns)))
+def _orthogonalise(columns: np.ndarray, weights: np.ndarray, starts: np.ndarray, parts: np.ndarray) -> None:
+    """Fill in each group's [R B], by Gram-Schmidt on the first columns. The weighted columns keep what is left."""
+    width = columns.shape[1]
+    for row in range(len(columns)):
+        root = np.sqrt(weights[row])
+        for j in range(width):
+            columns[row, j] *= root
     for group in range(len(parts)):
         rows = range(starts[group], starts[group + 1])
-        for a in range(q):
-            squares, explained = 0.0, 0.0
+        for a in range(parts.shape[1]):
+            products, explained = parts[group, a], 0.0
             for row in rows:
-                squares += columns[a, row] ** 2
+                value = columns[row, a]
+                for j in range(width):
+                    products[j] += value * columns[row, j]
             for b in range(a):
                 explained += parts[group, b, a] ** 2
+                products[b] = 0
+            squares = products[a]
             if squares <= 1e-24 * explained:
+                products[:] = 0
                 continue
-            parts[group, a, a] = norm = np.sqrt(squares)
-            for j in range(a + 1, len(columns)):
-                product = 0.0
-                for row in rows:
-                    product += columns[a, row] * columns[j, row]
-                parts[group, a, j] = product / norm
-                for row in rows:
-                    columns[j, row] -= product / squares * columns[a, row]
-    return parts
+            for row in rows:
+                share = columns[row, a] / squares
+                for j in range(width):
+                    columns[row, j] -= share * products[j]
+            products /= np.sqrt(squares)
 
 
 @compiled

@@ -10,6 +10,7 @@ import numpy as np
 from panelproof.errors import EstimationError
 from panelproof.estimators.common.in_python.problem import Problem
 from panelproof.estimators.common.in_python.terms import Term, count_entries, pack, unpack
+from panelproof.estimators.mixed.in_python.crossed import GaussianCrossed, are_crossed_intercepts
 from panelproof.estimators.mixed.in_python.gaussian import GaussianIntercept, GaussianSparse
 from panelproof.estimators.mixed.in_python.grouped import GaussianGrouped
 from panelproof.estimators.mixed.in_python.laplace import Laplace
@@ -88,6 +89,8 @@ class Landscape:
                 return GaussianIntercept(problem, terms, self._request.reml)
             if all(np.array_equal(term.codes, terms[0].codes) for term in terms[1:]):
                 return GaussianGrouped(problem, terms, self._request.reml)
+            if are_crossed_intercepts(terms):
+                return GaussianCrossed(problem, terms, self._request.reml)
             return GaussianSparse(problem, terms, self._request.reml)
         likelihood = Likelihood(family, problem.outcome, problem.weights)
         if likelihood.is_probit and self._points > 1:

@@ -27,7 +27,10 @@ def find_starts(objective: Objective, usual: np.ndarray, family: str) -> Iterato
     if count_entries(objective.terms) == 1:
         yield from _scan(objective, usual, _END_OF_SCAN[family])
         return
-    yield usual
+    has_few_rows = len(objective.terms[0].codes) <= _FEW_ROWS
+    # In a large linear model, the start from large variances is close to a maximum, and the usual one adds nothing.
+    if has_few_rows or objective.n_fixed:
+        yield usual
     widths = [term.width for term in objective.terms]
     small = np.concatenate([np.diag(factor) for factor in unpack(objective.terms, _small(objective, usual))])
     for is_large in _corners(sum(widths)):
@@ -37,7 +40,7 @@ def find_starts(objective: Objective, usual: np.ndarray, family: str) -> Iterato
             params, value = _given_variances(objective, params, _spread_of_modes(objective, params))
         if np.isfinite(value):
             yield params
-    if len(objective.terms[0].codes) <= _FEW_ROWS:
+    if has_few_rows:
         rng, largest = np.random.default_rng(0), min(_AS_IF_FIXED[family], 30)
         for _ in range(_SCATTERED_STARTS):
             spreads = np.split(small * (largest / small) ** rng.random(len(small)), np.cumsum(widths)[:-1])

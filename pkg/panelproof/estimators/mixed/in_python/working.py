@@ -3,12 +3,14 @@
 It has a row for each observation and then for each random effect. In the Gaussian family it is the model itself.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import iadd
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
+from panelproof.engines.python.kernels import group_sums, subtract_by_group
 from panelproof.engines.python.sample import Groups, is_nested
 from panelproof.estimators.common.effective_clusters import Information
 from panelproof.estimators.common.in_python.problem import Problem
@@ -31,35 +33,45 @@ def working_model(
     for term, component in zip(terms, estimate.components, strict=True):
         to_basis = np.linalg.inv(term.transform)
         linear += np.einsum("ij,ij->i", term.basis, (component.modes @ to_basis.T).take(term.codes, axis=0))
-        loadings.append(term.basis @ (to_basis @ component.factor / estimate.sigma))
+        loadings.append((to_basis @ component.factor / estimate.sigma).T @ term.basis.T)
     means, slopes = problem.family.link().means_and_slopes(linear)
     precisions = np.sqrt(problem.weights / problem.family.variance(means, estimate.size))
     roots, residuals = slopes * precisions, (problem.outcome - means) * precisions
-    rows, owners = problem.basis * roots[:, None], clusters.codes
+    n, owners = len(roots), clusters.codes
+    rows = np.empty((n + sum(len(term.sizes) * term.width for term in terms), problem.basis.shape[1]))
+    np.multiply(problem.basis, roots[:, None], out=rows[:n])
     if terms:
-        matrix, shifts, of_effects = _eliminate(terms, np.hstack(loadings) * roots[:, None], rows, clusters)
-        rows -= matrix @ shifts
-        rows, residuals = np.vstack([rows, shifts]), np.append(residuals, residuals @ matrix)
-        owners = np.append(owners, of_effects)
+        loading = np.vstack(loadings) * roots
+        effects, solve, of_effects = _effects(terms, loading, clusters)
+
+        def scores(columns: np.ndarray) -> np.ndarray:
+            pairs = zip(effects, loading, strict=True)
+            return reduce(iadd, (group_sums(columns, at, len(of_effects), by) for at, by in pairs))
+
+        rows[n:] = solve(scores(rows[:n]))
+        for at, by in zip(effects, loading, strict=True):
+            subtract_by_group(rows[:n], at, rows[n:], by)
+        residuals, owners = np.append(residuals, scores(residuals[:, None])), np.append(owners, of_effects)
     return Working(Information.of(rows, owners, clusters.n, problem.transform), residuals)
 
 
-def _eliminate(
-    terms: Sequence[Term], loadings: np.ndarray, rows: np.ndarray, clusters: Groups
-) -> tuple[sparse.csr_array, np.ndarray, np.ndarray]:
-    """The effects' design U, the modes (I + U'U)^-1 U' of each column of `rows`, and each effect's cluster."""
+def _effects(
+    terms: Sequence[Term], loadings: np.ndarray, clusters: Groups
+) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray], np.ndarray]:
+    """The effect that each of the transposed `loadings` U is on, (I + U'U)^-1 as a function, and each effect's cluster."""
     if len(terms) == 1:
         # The groups are the clusters, and each has a small system of its own.
-        width = terms[0].width
-        columns = clusters.codes[:, None] * width + np.arange(width)
-        matrix = sparse.csr_array((loadings.ravel(), columns.ravel(), np.arange(0, loadings.size + 1, width)))
-        grams = (matrix.T @ loadings).reshape(-1, width, width) + np.eye(width)
-        inverses = np.linalg.inv(grams) if width > 1 else 1 / grams
-        shifts = inverses @ (matrix.T @ rows).reshape(clusters.n, width, -1)
-        return matrix, shifts.reshape(-1, rows.shape[1]), np.arange(clusters.n, dtype=np.int32).repeat(width)
+        width = np.int32(terms[0].width)
+        grams = np.stack([group_sums(loadings.T, clusters.codes, clusters.n, by) for by in loadings], axis=1)
+        inverses = np.linalg.inv(grams + np.eye(width)) if width > 1 else 1 / (grams + 1)
+        return (
+            clusters.codes * width + np.arange(width, dtype=np.int32)[:, None],
+            lambda scores: (inverses @ scores.reshape(clusters.n, width, -1)).reshape(scores.shape),
+            np.arange(clusters.n, dtype=np.int32).repeat(width),
+        )
     coupling = couple(terms)
-    matrix, owners = coupling.matrix(loadings), coupling.owners(clusters.codes)
+    owners = coupling.owners(clusters.codes)
     for term, block in zip(terms, coupling.blocks, strict=True):
-        if not is_nested(Groups(term.codes, term.sizes), clusters):
+        if not is_nested(term.groups, clusters):
             owners[block] = clusters.n
-    return matrix, Factor(coupling, loadings, np.ones(len(rows))).solve(matrix.T @ rows), owners
+    return coupling.columns.T, Factor(coupling, loadings.T.copy(), np.ones(len(clusters.codes))).solve, owners
