@@ -100,3 +100,46 @@ def test_pooling_the_groups_finds_what_the_general_likelihood_does(monkeypatch, 
     np.testing.assert_allclose(
         [*pooled.df, *pooled.fitted], [*general.df, *general.fitted], rtol=1e-4, atol=1e-5
     )
+
+
+def crossed_frame(job_sd):
+    """Two halves that share no person and no job, and a shift that has no effect."""
+    rng, n = np.random.default_rng(1), 900
+    person, shift = rng.integers(150, size=n), rng.integers(5, size=n)
+    job = rng.integers(12, size=n) + 12 * (person % 2)
+    frame = pd.DataFrame({"id": person, "job": job, "shift": shift, "w": rng.uniform(0.2, 3, n)})
+    noise = rng.normal(size=n) / np.sqrt(frame.w)
+    frame = frame.assign(x=rng.normal(size=n), z=rng.normal(size=24)[job])
+    effects = rng.normal(size=150)[person] + job_sd * rng.normal(size=24)[job]
+    return frame.assign(y=frame.x + frame.z + effects + noise - noise.groupby(shift).transform("mean"))
+
+
+CROSSED = "y ~ x + z + (1 | job) + (1 | id) + (1 | shift)"
+
+
+def test_crossed_intercepts_are_lmers():
+    frame = crossed_frame(0.7)
+    r = run_r(
+        f"""
+        control <- lme4::lmerControl(optimizer = "bobyqa", optCtrl = list(rhoend = 1e-9))
+        fit <- lme4::lmer({CROSSED}, d, weights = w, control = control)
+        emit("table", coef(summary(fit))[, 1:2]); emit("loglik", logLik(fit)); emit("fitted", fitted(fit))
+        """,
+        d=frame,
+    )
+    for engine in ("python", "r"):
+        fit = pp.glmm(CROSSED, frame, weights="w", vcov="model", engine=engine)
+        assert fit.verification.ok
+        np.testing.assert_allclose(np.c_[fit.coef, fit.se], r["table"], rtol=1e-5)
+        np.testing.assert_allclose(fit.fitted, r["fitted"], atol=1e-5)
+        assert fit.loglik == pytest.approx(r["loglik"].item(), abs=1e-7)
+
+
+@pytest.mark.parametrize("job_sd", [0, 1e4])
+def test_crossed_intercepts_keep_their_digits_without_the_rows(monkeypatch, job_sd):
+    frame = crossed_frame(job_sd)
+    summarised = pp.glmm(CROSSED, frame, weights="w", **IN_PYTHON)
+    monkeypatch.setattr(peaks, "GaussianCrossed", peaks.GaussianSparse)
+    general = pp.glmm(CROSSED, frame, weights="w", **IN_PYTHON)
+    assert summarised.loglik == pytest.approx(general.loglik, abs=1e-6)
+    np.testing.assert_allclose([*summarised.coef, *summarised.se], [*general.coef, *general.se], rtol=1e-4)

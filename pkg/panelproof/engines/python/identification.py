@@ -24,7 +24,9 @@ def effective_clusters(basis: np.ndarray, transform: np.ndarray, clusters: Group
     return np.square(shares.sum(axis=0)) / np.square(shares).sum(axis=0)
 
 
-def cluster_shares(basis: np.ndarray, transform: np.ndarray, codes: np.ndarray, n_clusters: int) -> np.ndarray:
+def cluster_shares(
+    basis: np.ndarray, transform: np.ndarray, codes: np.ndarray, n_clusters: int
+) -> np.ndarray:
     """Clusters x coefficients: the sum of the squared weights that the estimate gives to the cluster's rows."""
     directions, shares, start = _unit_rows(transform).T, np.zeros((n_clusters, len(transform))), 0
     for rows in row_runs(basis):

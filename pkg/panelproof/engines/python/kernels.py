@@ -190,7 +190,9 @@ def group_sums(
     return sums
 
 
-def add_to_groups(sums: np.ndarray, matrix: np.ndarray, codes: np.ndarray, weights: np.ndarray | None = None) -> None:
+def add_to_groups(
+    sums: np.ndarray, matrix: np.ndarray, codes: np.ndarray, weights: np.ndarray | None = None
+) -> None:
     _add_to_groups(_frozen(matrix.T), _frozen(weights), _frozen(codes), sums)
 
 

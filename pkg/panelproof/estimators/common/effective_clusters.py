@@ -22,7 +22,12 @@ class Information(NamedTuple):
         cls, rows: np.ndarray, owners: np.ndarray, n_clusters: int, transform: np.ndarray
     ) -> "Information":
         """`rows` is overwritten."""
-        return cls(rows, owners, n_clusters, transform @ divide_by_triangle(rows, np.linalg.cholesky(rows.T @ rows).T))
+        return cls(
+            rows,
+            owners,
+            n_clusters,
+            transform @ divide_by_triangle(rows, np.linalg.cholesky(rows.T @ rows).T),
+        )
 
     def sums(self, columns: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
         """Clusters x columns."""

@@ -1,19 +1,17 @@
 """Logit, probit, gamma and negative binomial regression with fixed effects."""
 
 import numbers
-from dataclasses import replace
 from typing import Any
 
-from panelproof.data.panel import Panel
 from panelproof.errors import FormulaError, OptionError, check_choice, check_flag
 from panelproof.estimators.common.glm_fit import choose_family
 from panelproof.estimators.feglm.fit import FeglmFit, GlmMethod
 from panelproof.estimators.feglm.records import FEGLM_LINKS, MAX_BANDWIDTH, GlmRequest
-from panelproof.estimators.linear.covariance_options import choose_covariance
+from panelproof.estimators.linear.records import CovarianceRequest
 from panelproof.estimators.linear.several import Arguments, Plan, prepare_fits
-from panelproof.formula.binding import Clusters, bind, check_parts
+from panelproof.formula.binding import Clusters, bind
 from panelproof.formula.model import BoundModel
-from panelproof.formula.spec import Spec, parse_formula
+from panelproof.formula.spec import Spec
 from panelproof.preparing import Prepared, in_two_steps
 from panelproof.results.several import SeveralFits
 
@@ -63,29 +61,18 @@ def feglm(
         offset: A column, an expression such as "log(population)" or an array, on the link's scale.
     """
 
-    def plan(text: str, **shared: Any) -> Plan:
-        spec = replace(parse_formula(text), reader="fixest")
-        check_parts(spec, "feglm")
+    def plan(spec: Spec, request: CovarianceRequest, **shared: Any) -> Plan:
         glm = _choose_glm(family, link, bias_correction, spec)
         glm = glm._replace(
             bandwidth=_check_bandwidth(bandwidth), conditional=check_flag("conditional", conditional)
         )
-        request, clusters = choose_covariance(
-            vcov, ssc, lag, cluster, spec, data.unit if isinstance(data, Panel) else None, df=df
-        )
-        model = bind(
-            spec,
-            data,
-            cluster=clusters,
-            weights=weights,
-            offset=offset,
-            keep_singletons=keep_singletons,
-            **shared,
-        )
+        model = bind(spec, data, weights=weights, offset=offset, keep_singletons=keep_singletons, **shared)
         _check_model(glm, model)
         return Plan(model, GlmMethod(glm), request)
 
-    return prepare_fits(Arguments(formula, data, subset, split, fsplit, client, engine, verify), plan)
+    covariance = {"vcov": vcov, "ssc": ssc, "df": df, "lag": lag, "cluster": cluster}
+    call = Arguments("feglm", formula, data, covariance, subset, split, fsplit, client, engine, verify)
+    return prepare_fits(call, plan)
 
 
 def _choose_glm(family: str, link: str | None, bias_correction: bool, spec: Spec) -> GlmRequest:

@@ -1,19 +1,16 @@
 """Linear and Poisson regression with fixed effects."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from panelproof.data.panel import Panel
 from panelproof.estimators.common.checking import check_engine
 from panelproof.estimators.linear import sunab
-from panelproof.estimators.linear.covariance_options import choose_covariance
+from panelproof.estimators.linear.covariance_options import choose_covariance, unit_of
 from panelproof.estimators.linear.fit import LinearFit, Method, fit_model
 from panelproof.estimators.linear.records import CovarianceRequest
 from panelproof.estimators.linear.several import Arguments, Plan, prepare_fits
 from panelproof.formula.binding import Clusters, bind, check_parts
-from panelproof.formula.model import BoundModel
-from panelproof.formula.spec import parse_formula
+from panelproof.formula.spec import Spec, parse_formula
 from panelproof.formula.syntax import Call
 from panelproof.formula.writing import write_formula, write_with_terms_first
 from panelproof.preparing import Prepared, in_two_steps
@@ -65,17 +62,16 @@ def feols(
         verify: Whether the other engine checks it.
     """
 
-    def plan(text: str, **shared: Any) -> Plan:
-        spec = replace(parse_formula(text), reader="fixest")
-        check_parts(spec, "feols")
-        request, clusters = choose_covariance(vcov, ssc, lag, cluster, spec, _unit_of(data), df=df)
-        options = {"cluster": clusters, "weights": weights, "keep_singletons": keep_singletons, **shared}
+    def plan(spec: Spec, request: CovarianceRequest, **shared: Any) -> Plan:
+        options = {"weights": weights, "keep_singletons": keep_singletons, **shared}
         if term := sunab.sunab_term(spec):
             design = sunab.bind_cohorts(spec, term, data, **options)
             return Plan(design.model, Method("feols"), request, partial(sunab.average_cohorts, design))
         return Plan(bind(spec, data, **options), Method("feols"), request)
 
-    return prepare_fits(Arguments(formula, data, subset, split, fsplit, client, engine, verify), plan)
+    covariance = {"vcov": vcov, "ssc": ssc, "df": df, "lag": lag, "cluster": cluster}
+    call = Arguments("feols", formula, data, covariance, subset, split, fsplit, client, engine, verify)
+    return prepare_fits(call, plan)
 
 
 @in_two_steps
@@ -108,22 +104,13 @@ def fepois(
         offset: A column, an expression such as "log(population)" or an array, on the log scale.
     """
 
-    def plan(text: str, **shared: Any) -> Plan:
-        spec = replace(parse_formula(text), reader="fixest")
-        check_parts(spec, "fepois")
-        request, clusters = choose_covariance(vcov, ssc, lag, cluster, spec, _unit_of(data), df=df)
-        model = bind(
-            spec,
-            data,
-            cluster=clusters,
-            weights=weights,
-            offset=offset,
-            keep_singletons=keep_singletons,
-            **shared,
-        )
+    def plan(spec: Spec, request: CovarianceRequest, **shared: Any) -> Plan:
+        model = bind(spec, data, weights=weights, offset=offset, keep_singletons=keep_singletons, **shared)
         return Plan(model, Method("fepois"), request)
 
-    return prepare_fits(Arguments(formula, data, subset, split, fsplit, client, engine, verify), plan)
+    covariance = {"vcov": vcov, "ssc": ssc, "df": df, "lag": lag, "cluster": cluster}
+    call = Arguments("fepois", formula, data, covariance, subset, split, fsplit, client, engine, verify)
+    return prepare_fits(call, plan)
 
 
 @in_two_steps
@@ -150,19 +137,9 @@ def lsdv(
     check_parts(spec, "lsdv")
     dummies = [(Call("factor" if len(term) == 1 else "interaction", term),) for term in spec.fixed_effects]
     request, cluster = choose_covariance(
-        vcov, ssc, lag, cluster, spec, _unit_of(data), df=df, usual_ssc="lsdv"
+        vcov, ssc, lag, cluster, spec, unit_of(data), df=df, usual_ssc="lsdv"
     )
     expanded = parse_formula(write_formula(spec, terms=(*dummies, *spec.regressors.terms), fixed_effects=()))
     written = write_with_terms_first(spec, dummies)
     model = bind(expanded, data, cluster=cluster, weights=weights, subset=subset, written=written)
-    return _prepared("lsdv", model, request, engine, verify)
-
-
-def _prepared(
-    estimator: str, model: BoundModel, request: CovarianceRequest, engine: str, verify: bool
-) -> Prepared[LinearFit]:
-    return partial(fit_model, model, Method(estimator), request, check_engine(engine, verify), verify)
-
-
-def _unit_of(data: Any) -> str | None:
-    return data.unit if isinstance(data, Panel) else None
+    return partial(fit_model, model, Method("lsdv"), request, check_engine(engine, verify), verify)

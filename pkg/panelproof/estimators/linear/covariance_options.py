@@ -2,7 +2,9 @@
 
 import math
 import numbers
+from typing import Any
 
+from panelproof.data.panel import Panel
 from panelproof.errors import OptionError, check_choice, listing
 from panelproof.estimators.linear.records import (
     CLUSTERED,
@@ -135,3 +137,7 @@ def describe_covariance(model: BoundModel, request: CovarianceRequest, covarianc
     return f"{kind}; {correction}" + (
         "; repaired to be positive semi-definite" if covariance.repaired else ""
     )
+
+
+def unit_of(data: Any) -> str | None:
+    return data.unit if isinstance(data, Panel) else None

@@ -22,11 +22,13 @@ from panelproof.errors import (
 from panelproof.estimators.common.checking import check_engine
 from panelproof.estimators.common.prediction import group_labels
 from panelproof.estimators.linear.batches import Job, fit_here, fit_on_cluster
+from panelproof.estimators.linear.covariance_options import choose_covariance, unit_of
 from panelproof.estimators.linear.fit import LinearFit, Method, fit_model
 from panelproof.estimators.linear.records import CovarianceRequest
-from panelproof.formula.binding import grouping_by, open_data
+from panelproof.formula.binding import check_parts, grouping_by, open_data
 from panelproof.formula.model import BoundModel, RawColumn, spell_level
 from panelproof.formula.samples import read_split
+from panelproof.formula.spec import parse_formula
 from panelproof.formula.stepwise import check_count, expand_formula, is_several
 from panelproof.preparing import Prepared
 from panelproof.progress import one_wait, progress_bar
@@ -45,8 +47,10 @@ class Plan(NamedTuple):
 class Arguments(NamedTuple):
     """The arguments that mean the same to every estimator that takes several fits."""
 
+    estimator: str
     formula: str
     data: Any
+    covariance: dict[str, Any]  # vcov, ssc, df, lag and cluster
     subset: Any
     split: str | None
     fsplit: str | None
@@ -56,7 +60,14 @@ class Arguments(NamedTuple):
 
 
 def prepare_fits(call: Arguments, plan: Callable[..., Plan]) -> Prepared[Any]:
-    """`plan` takes a plain formula, and keywords to pass on to `bind`."""
+    """`plan` takes a plain formula's spec, the covariance request, and keywords to pass on to `bind`."""
+
+    def plan_formula(text: str, **shared: Any) -> Plan:
+        spec = replace(parse_formula(text), reader="fixest")
+        check_parts(spec, call.estimator)
+        request, clusters = choose_covariance(spec=spec, unit=unit_of(call.data), **call.covariance)
+        return plan(spec, request, cluster=clusters, **shared)
+
     call = call._replace(engine=check_engine(call.engine, call.verify))
     if call.client is not None and not callable(getattr(call.client, "submit", None)):
         raise OptionError("client= takes a dask.distributed.Client.")
@@ -65,7 +76,7 @@ def prepare_fits(call: Arguments, plan: Callable[..., Plan]) -> Prepared[Any]:
             raise OptionError("Give split= or fsplit=, not both. fsplit= also fits all the rows.")
         call = call._replace(split=call.fsplit)
     if call.split is None and not is_several(call.formula):
-        model, method, request, finish = plan(call.formula, subset=call.subset)
+        model, method, request, finish = plan_formula(call.formula, subset=call.subset)
         return partial(finish, partial(fit_model, model, method, request, call.engine, call.verify))
     formulas = expand_formula(call.formula)
     samples = {"": call.subset} if call.split is None or call.fsplit is not None else {}
@@ -80,7 +91,7 @@ def prepare_fits(call: Arguments, plan: Callable[..., Plan]) -> Prepared[Any]:
         for sample, subset in samples.items():
             name = f"{formula}; {sample}" if sample else formula
             try:
-                model, method, request, finishes[name] = plan(
+                model, method, request, finishes[name] = plan_formula(
                     formula, subset=subset, opened=opened, is_split=bool(sample)
                 )
             except PanelproofError as error:

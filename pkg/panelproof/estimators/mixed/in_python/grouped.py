@@ -28,7 +28,9 @@ class GaussianGrouped(Profiled):
         for first, last in group_runs(starts, width):
             rows = slice(starts[first], starts[last])
             columns = np.hstack([block[rows] for block in blocks])
-            _orthogonalise(columns, problem.weights[rows], starts[first : last + 1] - starts[first], parts[first:last])
+            _orthogonalise(
+                columns, problem.weights[rows], starts[first : last + 1] - starts[first], parts[first:last]
+            )
             within += columns.T @ columns
         self._within, self._projections = within[q:, q:], parts[:, :, q:]
         self._patterns, self._roots = _distinct(parts[:, :, :q])

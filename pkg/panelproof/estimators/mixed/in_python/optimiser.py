@@ -147,10 +147,9 @@ def minimise(
             continue
         step, value, moved = found
         change, params, gradient, age = moved - gradient, params + step, moved, age + 1
-        if age > _UPDATES_PER_HESSIAN:
+        if (curvature := step @ change) <= 0 or age > _UPDATES_PER_HESSIAN:
             inverse = None
-        # Where the descent is still steepening, a new Hessian would only ask for another step of the longest length.
-        elif (curvature := step @ change) > 0:
+        else:
             projector = np.eye(len(params)) - np.outer(step, change) / curvature
             inverse = projector @ inverse @ projector.T + np.outer(step, step) / curvature
     raise not_converged()

@@ -58,7 +58,7 @@ def working_model(
 def _effects(
     terms: Sequence[Term], loadings: np.ndarray, clusters: Groups
 ) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray], np.ndarray]:
-    """The effect that each of the transposed `loadings` U is on, (I + U'U)^-1 as a function, and each effect's cluster."""
+    """The effect of each entry of `loadings`, which is U transposed; (I + U'U)^-1; and each effect's cluster."""
     if len(terms) == 1:
         # The groups are the clusters, and each has a small system of its own.
         width = np.int32(terms[0].width)
