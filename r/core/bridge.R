@@ -1,5 +1,8 @@
 # What every call from Python passes through.
 
+# By default R scans both matrices for NaN before each product, which takes as long as a long, thin product does.
+options(matprod = "blas")
+
 # Calls a function of this folder, and returns its value, warnings and error as plain data.
 guarded_call <- function(name, arguments) {
   reply <- list(value = NULL, warnings = character(), error = NULL, missing_package = NULL)

@@ -19,8 +19,9 @@ remove_effects <- function(problem, columns, effects = problem$effects) {
 }
 
 # The columns side by side, each divided by its scale so that it suits fixest's absolute thresholds. Also each one's
-# sum of squares, as it came and, if `centred`, about its mean. A column that is near enough is left as it is.
-standardise <- function(..., centred) {
+# sum of squares, as it came and, if `centred`, about its mean. A column is left as it is if its variance is at least
+# `least`, and that share of its mean square.
+standardise <- function(..., centred, least = 1 / 2) {
   columns <- cbind(..., deparse.level = 0)
   n <- nrow(columns)
   whole <- diag(crossprod(columns), names = FALSE)
@@ -30,7 +31,7 @@ standardise <- function(..., centred) {
   means <- if (centred) .colMeans(columns, n, ncol(columns)) else numeric(ncol(columns))
   squares <- whole - n * means^2
   scales <- rep(1, ncol(columns))
-  for (j in which(squares < whole / 2 | squares < n / 2 | squares > 64 * n)) {
+  for (j in which(squares < whole * least | squares < n * least | squares > 32 * n / least)) {
     column <- columns[, j] - means[j]
     squares[j] <- crossprod(column)
     scales[j] <- unit_scale(squares[j], n)
@@ -47,7 +48,9 @@ unit_scale <- function(squares, n) {
 # As standardise(), with the columns net of the fixed effects, and their weighted products in `gram`.
 partial_out <- function(problem, ..., always_finish = FALSE) {
   weights <- problem$weights
-  net <- standardise(..., centred = spans_constant(problem$effects))
+  # One effect is removed in a single sweep, which has no threshold.
+  least <- if (length(problem$effects) == 1) 1 / 256 else 1 / 2
+  net <- standardise(..., centred = spans_constant(problem$effects), least = least)
   gram_of <- function(columns) unname(crossprod(times_weights(columns, if (length(weights)) sqrt(weights))))
   if (!length(problem$effects)) {
     return(c(net, list(gram = gram_of(net$columns))))

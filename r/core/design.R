@@ -55,7 +55,7 @@ design_variable <- function(sample, variable, has_intercept) {
   if (described$logical && !described$indicators) present <- 1:2
   if (!described$indicators && length(present) > 1) {
     levels <- c(references, setdiff(present, references))
-    coded <- structure(match(values, levels), levels = paste0("l", levels, "_"), class = "factor")
+    coded <- structure(match(seq_len(max(levels)), levels)[values], levels = paste0("l", levels, "_"), class = "factor")
     attr(coded, "contrasts") <- "contr.treatment"
     return(coded)
   }

@@ -6,15 +6,14 @@ effective_number <- function(outcome_weights, clusters) {
   colSums(shares)^2 / colSums(shares^2)
 }
 
-cluster_leverages <- function(basis, clusters) {
-  leverages <- drop(basis^2 %*% rep(1, ncol(basis)))
+cluster_leverages <- function(leverages, clusters) {
   if (max(clusters) < length(clusters)) rough_group_sums(leverages, clusters) else leverages[order(clusters)]
 }
 
 # The coefficients that have no estimate once some one cluster is left out. `basis` is orthonormal, on rows scaled by
 # the root of their weight, and `transform` takes its coefficients to the regressors'. `state` has any fixed effects.
 identified_by_one <- function(basis, transform, clusters, state = list(),
-                              leverages = cluster_leverages(basis, clusters)) {
+                              leverages = cluster_leverages(rowSums(basis^2), clusters)) {
   # Leverages sum to the number of columns, so few clusters can hold the whole of any direction.
   if (max(leverages) < 1e-4) {
     return(integer())

@@ -12,6 +12,13 @@ fit_lm <- function(outcome, design, threads) {
   lm(outcome ~ 0 + design)
 }
 
+# For steps on the way to a fit, and the regressions behind its diagnostics. The columns are orthonormal.
+fit_directly <- function(outcome, design, threads) {
+  hessian <- crossprod(design)
+  coefficients <- drop(solve(hessian, crossprod(design, outcome)))
+  list(coefficients = coefficients, residuals = drop(outcome - design %*% coefficients), hessian = hessian)
+}
+
 times_weights <- function(values, weights) {
   if (length(weights)) values * weights else values
 }

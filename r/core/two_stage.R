@@ -24,7 +24,7 @@ two_stage <- function(problem, outcome, exogenous, endogenous, instruments) {
   excluded <- to_orthonormal(outside, mass)[is_excluded, , drop = FALSE]
   first_stages <- lapply(inside$kept[is_endogenous] - ncol(exogenous), function(j) {
     within <- net_column(net, ncol(exogenous) + j)
-    stage <- suppressWarnings(fit_on_basis(problem, endogenous[, j], outside$basis, excluded, net = within))
+    stage <- fit_on_basis(problem, endogenous[, j], outside$basis, excluded, fit_directly, within)
     if (stage$sums$residual <= 1e-10 * stage$sums$within) {
       refuse("EstimationError", "The instruments explain an endogenous regressor exactly. Treat it as exogenous.")
     }

@@ -47,9 +47,7 @@ feglm_state <- function(sample, request) {
   linear <- maximum$linear
   coef <- maximum$state$coef
   sums <- glm_sums(glm, sample, linear)
-  # The last step had the observed information. fixest's fenegbin keeps that, and a logit's is the expected.
-  keeps_observed <- glm$link == "logit" || glm$family == "negative_binomial"
-  state <- if (keeps_observed) maximum$state else at_information(glm, problem, columns, linear)
+  state <- if (keeps_last_step(glm)) maximum$state else at_information(glm, problem, columns, linear)
   counts_successes <- length(model$failures) || all(glm$outcome %in% 0:1)
   if (request$conditional) {
     within <- find_basis(problem, columns)
@@ -72,6 +70,9 @@ feglm_state <- function(sample, request) {
   c(state, list(sample = sample, linear = linear, link = glm$link))
 }
 
+# The last step has the observed information. fixest's fenegbin keeps that, and a logit's is the expected.
+keeps_last_step <- function(glm) glm$link == "logit" || glm$family == "negative_binomial"
+
 drop_stuck_groups <- function(sample, family) {
   reason <- if (family == "binomial") "whose outcome never changes" else "with only zero outcomes"
   repeat {
@@ -79,9 +80,9 @@ drop_stuck_groups <- function(sample, family) {
     for (grouping in sample$model$fixed_effects) {
       groups <- sample_groups(sample, grouping)
       outcome <- glm_response(sample)$outcome
-      stuck <- tabulate(groups[outcome > 0], max(groups)) == 0L
-      if (family == "binomial") stuck <- stuck | tabulate(groups[outcome < 1], max(groups)) == 0L
-      sample <- drop_rows(sample, stuck[groups], paste("in a fixed effect", reason))
+      stuck <- tabulate(groups * (outcome > 0), max(groups)) == 0L
+      if (family == "binomial") stuck <- stuck | tabulate(groups * (outcome < 1), max(groups)) == 0L
+      if (any(stuck)) sample <- drop_rows(sample, stuck[groups], paste("in a fixed effect", reason))
     }
     sample <- drop_singletons(sample)
     if (length(sample$rows) == before) {
@@ -142,6 +143,7 @@ glm_start <- function(glm, problem, fit) {
 finish_glm <- function(glm, problem, columns, linear, scales, is_fitted = FALSE) {
   sides <- (glm$family == "binomial" & glm$outcome == 1) - (glm$outcome == 0)
   height <- function(linear) sum(glm$weights * row_loglik(glm, linear))
+  fitter <- if (keeps_last_step(glm)) fit_fixest else fit_directly
   was_escaping <- FALSE
   for (iteration in 1:300) {
     resized <- 0
@@ -164,7 +166,7 @@ finish_glm <- function(glm, problem, columns, linear, scales, is_fitted = FALSE)
     # A row that the fit gets very wrong would otherwise lose its step to rounding.
     curvature <- pmax(slopes$observed, 1e-4 / unit * abs(slopes$score))
     problem$weights <- glm$weights * curvature
-    state <- least_squares(problem, linear - glm$offset + slopes$score / curvature, columns)
+    state <- least_squares(problem, linear - glm$offset + slopes$score / curvature, columns, fitter)
     if (length(state$kept) < ncol(columns)) refuse_separated(glm, setdiff(colnames(columns), state$columns[state$kept]))
     step <- slopes$score / curvature - state$residuals
     outwards <- sides * step > 0.01

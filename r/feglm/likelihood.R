@@ -9,7 +9,7 @@ bounded_linear <- function(glm, linear) {
     inverse = c(-Inf, Inf),
     c(-300, 300)
   )
-  pmin(pmax(linear, range[1]), range[2])
+  if (isTRUE(min(linear) > range[1] && max(linear) < range[2])) linear else pmin(pmax(linear, range[1]), range[2])
 }
 
 # `bend` is the slope of the log of the density.

@@ -86,6 +86,9 @@ row_scores <- function(state) state$within * (state$residuals * or_else(state$we
 
 # On the basis, with no correction.
 plain_sandwich <- function(state, groups = NULL) {
+  if (!is.object(state$fit)) {
+    return(score_sandwich(row_scores(state), state$bread, groups))
+  }
   found <- if (inherits(state$fit, "lm")) {
     sandwich::vcovCL(state$fit, cluster = groups, type = "HC0", cadjust = FALSE)
   } else {

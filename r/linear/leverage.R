@@ -12,6 +12,14 @@ regressor_basis <- function(state) {
   (state$within %*% t(chol(state$bread))) * root_weights(state)
 }
 
+# The rows' squared lengths in that basis. Except with instruments, the fit's own columns are orthogonal already.
+regressor_leverages <- function(state) {
+  root <- t(chol(state$bread))
+  is_orthogonal <- all(abs(root[lower.tri(root)]) < 1e-10 * min(diag(root)))
+  squares <- if (is_orthogonal) state$within^2 %*% diag(state$bread) else rowSums((state$within %*% root)^2)
+  times_weights(drop(squares), state$weights)
+}
+
 # Columns whose products with the outcome are the contrasts' estimates.
 outcome_weights <- function(state, contrasts = diag(length(state$coef))) {
   (state$within * root_weights(state)) %*% (state$bread %*% t(contrasts %*% state$transform))
@@ -158,13 +166,15 @@ fewest_effective <- function(state, ways) {
 with_support <- function(found, state, request) {
   ways <- sample_clusters(state$sample)
   if (!length(ways)) ways <- list(seq_along(state$residuals))
-  basis <- regressor_basis(state)
+  of_rows <- regressor_leverages(state)
   transform <- state$transform %*% t(chol(state$bread))
   counts <- request$is_default && request$kind == "CR1"
   if (counts) found$effective <- rep(request$enough, length(state$coef))
   for (clusters in ways) {
-    leverages <- cluster_leverages(basis, clusters)
-    found$one_cluster <- sort(union(found$one_cluster, identified_by_one(basis, transform, clusters, state, leverages)))
+    leverages <- cluster_leverages(of_rows, clusters)
+    # The leverages settle most panels, and R then never builds the basis.
+    alone <- identified_by_one(regressor_basis(state), transform, clusters, state, leverages)
+    found$one_cluster <- sort(union(found$one_cluster, alone))
     # No cluster's share of an estimate passes its leverage, so a large panel needs no count.
     if (counts && max(leverages) > 1 / request$enough) {
       found$effective <- pmin(found$effective, fewest_effective(state, list(clusters)))

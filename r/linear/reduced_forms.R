@@ -4,7 +4,7 @@
 auxiliary_fit <- function(state, outcome, basis, transform) {
   problem <- state
   problem$intercept <- FALSE
-  as_part_of(suppressWarnings(fit_on_basis(problem, outcome, basis, transform)), state)
+  as_part_of(fit_on_basis(problem, outcome, basis, transform, fit_directly), state)
 }
 
 as_part_of <- function(stage, state) c(stage, state[c("sample", "estimator", "limits")])

@@ -42,11 +42,11 @@ class Expansion(NamedTuple):
     random_effects: list[dict[str, np.ndarray]]  # "columns" and "groups"
 
 
-def expand_in_r(model: BoundModel, text: str, given: np.ndarray, expanded: np.ndarray) -> Expansion:
-    """R evaluates the variables on the rows `given`, and builds columns for those of them that are `expanded`."""
+def write_request(model: BoundModel, text: str, given: np.ndarray, expanded: np.ndarray) -> dict[str, Any]:
+    """R is to evaluate the variables on the rows `given`, and build columns for those of them that are `expanded`."""
     writer = _Writer(model, given)
     options = {name: model.options.get(name) for name in ("weights", "offset", "subset")}
-    request = {
+    return {
         "formula": writer.tree(parse(text)),
         **{name: option and writer.tree(parse(option)) for name, option in options.items()},
         "columns": writer.columns,
@@ -57,6 +57,9 @@ def expand_in_r(model: BoundModel, text: str, given: np.ndarray, expanded: np.nd
         "reader": model.spec.reader,
         "is_split": options["subset"] == SPLIT,
     }
+
+
+def expand_in_r(request: dict[str, Any]) -> Expansion:
     return Expansion(**client.call("read_formula", {"request": request}))
 
 

@@ -62,7 +62,6 @@ class _Session:
         rinterface.initr(interactive=False)
         self.r, self.requests = rinterface, requests
         self.held: dict[int, Any] = {}
-        self.buffer = bytearray()
         # The functions see the attached base packages, but never the global environment.
         base = rinterface.baseenv
         self.functions = base["new.env"](parent=base["parent.env"](rinterface.globalenv))
@@ -98,15 +97,13 @@ class _Session:
 
     def _array(self, code: str, length: int, shape: tuple[int, ...]) -> Any:
         r = self.r
-        size = length * {"d": 8, "B": 1}.get(code, 4)
-        if len(self.buffer) < size:
-            self.buffer = bytearray(size)
-        view = read_exactly(self.requests, memoryview(self.buffer)[:size])
-        kind = {"d": r.FloatSexpVector, "i": r.IntSexpVector, "?": r.BoolSexpVector, "B": r.ByteSexpVector}[
-            code
-        ]
-        cells = view.cast("i" if code == "?" else code)  # type: ignore[call-overload]
-        vector = kind.from_memoryview(cells) if length else kind([])
+        if code == "B":
+            vector = r.ByteSexpVector(read_exactly(self.requests, memoryview(bytearray(length))))
+        else:
+            # Straight into R's own memory, with no copy.
+            vector = r.baseenv["vector"]({"d": "double", "i": "integer", "?": "logical"}[code], float(length))
+            if length:
+                read_exactly(self.requests, vector.memoryview().cast("B"))
         if len(shape) > 1:
             vector.do_slot_assign("dim", r.IntSexpVector(shape))
         return vector
@@ -160,7 +157,6 @@ def _serve() -> None:
             for token in released:
                 session.held.pop(token, None)
             arguments = session.to_r(arguments)
-            session.buffer = bytearray()
             consumed.release()
             write_message(
                 replies, (number, session.from_r(session.functions["guarded_call"](function, arguments)))

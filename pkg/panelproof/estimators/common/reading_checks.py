@@ -5,13 +5,15 @@ Both engines fit the compiled model, so their agreement says nothing of the comp
 
 import itertools
 from collections.abc import Iterator, Sized
+from typing import Any
 
 import numpy as np
 
 from panelproof.engines.python.design import fill_columns, plan_columns
 from panelproof.engines.python.sample import Sample, combine
-from panelproof.engines.r.reading import Expansion, expand_in_r
+from panelproof.engines.r.reading import Expansion, expand_in_r, write_request
 from panelproof.errors import PanelproofError, counted
+from panelproof.estimators.common.checking import Once
 from panelproof.formula.model import Block, BoundModel, Grouping
 
 SPREAD_ROWS = 1000  # smaller data are checked whole
@@ -24,19 +26,34 @@ def objection_of_r(model: BoundModel) -> str:
     if reading is None:
         return ""
     if reading.objection is None:
-        sample = Sample(model)
-        checked = _covering_rows(sample)
-        given = np.flatnonzero(_with_history(model, checked))
-        expanded = checked & sample.used
         try:
-            in_r = expand_in_r(model, reading.text, given, expanded[given])
+            sample, given, expanded, request = (model.cache.pop("reading", None) or _question(model)).result()
+            in_r = expand_in_r(request)
         except PanelproofError as error:
             return f"R could not read the formula. {error}"
-        differences = itertools.chain(
-            _row_differences(sample, given, in_r), _differences(sample.only(expanded), in_r)
-        )
+        differences = itertools.chain(_row_differences(sample, given, in_r), _differences(expanded, in_r))
         reading.objection = next((f"R reads the formula otherwise: {found}" for found in differences), "")
     return reading.objection
+
+
+def prepare_reading(model: BoundModel) -> None:
+    """Python's half of the check, which it can do while R fits the model."""
+    if model.reading and model.reading.objection is None:
+        model.cache.setdefault("reading", _question(model)).run()
+
+
+def _question(model: BoundModel) -> Once[tuple[Sample, np.ndarray, Sample, dict[str, Any]]]:
+    """The sample, the rows that R is given, the sample of those that it expands, and its request."""
+
+    def write() -> tuple[Sample, np.ndarray, Sample, dict[str, Any]]:
+        assert model.reading
+        sample = Sample(model)
+        checked = _covering_rows(sample)
+        given, expanded = np.flatnonzero(_with_history(model, checked)), checked & sample.used
+        request = write_request(model, model.reading.text, given, expanded[given])
+        return sample, given, sample.only(expanded), request
+
+    return Once(write)
 
 
 def _covering_rows(sample: Sample) -> np.ndarray:

@@ -15,6 +15,7 @@ from panelproof.estimators.common.checking import Checked, run_checked
 from panelproof.estimators.common.checks import close
 from panelproof.estimators.common.fit import RegressionFit
 from panelproof.estimators.common.prediction import Params, Rows
+from panelproof.estimators.common.reading_checks import prepare_reading
 from panelproof.estimators.linear import default_test, diagnostics, few_clusters, instruments
 from panelproof.estimators.linear import describe as describe
 from panelproof.estimators.linear import fixed_effects as effects
@@ -94,6 +95,12 @@ def _ask(
     question: Callable[[Any], Answer],
     compare: Callable[[Answer, Answer], Sequence[Check]],
 ) -> Checked[Answer]:
+    def in_python() -> Answer:
+        answer = question(method.in_python(model))
+        if verify:
+            prepare_reading(model)
+        return answer
+
     # The clock costs a thread, which a small fit in Python would feel.
     is_quick = model.n_rows < 20_000 and engine == "python" and not verify
     with contextlib.nullcontext() if is_quick else showing_time(method.estimator):
@@ -101,7 +108,7 @@ def _ask(
             engine,
             verify,
             in_r=lambda: question(method.in_r(model)),
-            in_python=lambda: question(method.in_python(model)),
+            in_python=in_python,
             compare=compare,
         )
 
