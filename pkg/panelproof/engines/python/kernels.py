@@ -1,6 +1,7 @@
 """The loops over rows that NumPy would need several passes for.
 
-Matrices of rows are passed transposed (k x n), and `weights` is empty where there are none.
+Matrices of rows are passed transposed (k x n), and `weights` is empty where there are none. An index is made
+unsigned so that Numba need not allow for one that counts from the end.
 """
 
 from collections.abc import Sequence
@@ -13,8 +14,8 @@ from panelproof.engines.python.sample import Groups
 
 NO_WEIGHTS = np.empty(0)
 _BLOCK = 1024
-# Up to here, a pass for each column costs less than entering an inner loop for each row.
-_FEW_COLUMNS = 3
+# A loop over this many columns is unrolled, and several times as fast as one over any number of them.
+_ABREAST = 4
 _compiled = njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
 
 
@@ -44,15 +45,16 @@ def _centre(columns: np.ndarray, weights: np.ndarray, subtract: bool) -> tuple[n
 def _add_to_groups(columns: np.ndarray, weights: np.ndarray, codes: np.ndarray, sums: np.ndarray) -> None:
     k, n = columns.shape
     weighted = len(weights) > 0
-    if k == 1:
-        # Entering the inner loop would cost more than its one sum.
-        for i in range(n):
-            sums[codes[i], 0] += weights[i] * columns[0, i] if weighted else columns[0, i]
-        return
-    for i in range(n):
-        group, weight = codes[i], weights[i] if weighted else 1.0
-        for j in range(k):
-            sums[group, j] += weight * columns[j, i]
+    for start in range(0, n, _BLOCK):
+        rows = range(np.uint64(start), np.uint64(min(start + _BLOCK, n)))
+        for first in range(0, k - _ABREAST + 1, _ABREAST):
+            for i in rows:
+                group, weight = np.uint32(codes[i]), weights[i] if weighted else 1.0
+                for j in range(_ABREAST):
+                    sums[group, np.uint32(first + j)] += weight * columns[np.uint32(first + j), i]
+        for j in range(k - k % _ABREAST, k):
+            for i in rows:
+                sums[np.uint32(codes[i]), j] += weights[i] * columns[j, i] if weighted else columns[j, i]
 
 
 @_compiled
@@ -66,24 +68,24 @@ def _add_squares(columns: np.ndarray, codes: np.ndarray, sums: np.ndarray) -> No
             for i in range(len(groups)):
                 squares[i] += column[i] * column[i]
         for i in range(len(groups)):
-            sums[groups[i]] += squares[i]
+            sums[np.uint32(groups[i])] += squares[i]
 
 
 @_compiled
 def _subtract_by_group(columns: np.ndarray, codes: np.ndarray, values: np.ndarray, by: np.ndarray) -> None:
     k, n = columns.shape
     multiplied = len(by) > 0
-    if k <= _FEW_COLUMNS:
-        for j in range(k):
-            column = columns[j]
-            for i in range(n):
+    for start in range(0, n, _BLOCK):
+        rows = range(np.uint64(start), np.uint64(min(start + _BLOCK, n)))
+        for first in range(0, k - _ABREAST + 1, _ABREAST):
+            for i in rows:
+                group, factor = np.uint32(codes[i]), by[i] if multiplied else 1.0
+                for j in range(_ABREAST):
+                    columns[np.uint32(first + j), i] -= factor * values[group, np.uint32(first + j)]
+        for j in range(k - k % _ABREAST, k):
+            for i in rows:
                 value = values[np.uint32(codes[i]), j]
-                column[i] -= by[i] * value if multiplied else value
-        return
-    for i in range(n):
-        group, factor = codes[i], by[i] if multiplied else 1.0
-        for j in range(k):
-            columns[j, i] -= factor * values[group, j]
+                columns[j, i] -= by[i] * value if multiplied else value
 
 
 @_compiled
@@ -119,7 +121,7 @@ def _gather(columns: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
 def _cross_table(first: np.ndarray, second: np.ndarray, weights: np.ndarray, table: np.ndarray) -> None:
     weighted = len(weights) > 0
     for i in range(len(first)):
-        table[first[i], second[i]] += weights[i] if weighted else 1.0
+        table[np.uint32(first[i]), np.uint32(second[i])] += weights[i] if weighted else 1.0
 
 
 @_compiled
@@ -164,7 +166,6 @@ def _half_gram(
             row, share = half[own[a]], values[a] / masses[group]
             row[own[a]] += share * values[a] / 2
             for b in range(a):
-                # Unsigned, so that Numba need not allow for an index from the end.
                 row[np.uint32(own[b])] += share * values[b]
 
 
