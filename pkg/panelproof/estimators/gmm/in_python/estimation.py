@@ -28,37 +28,15 @@ class _Moments:
     """The instruments' products with the data."""
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, self.blocks = problem, problem.instruments.blocks()
-        self.count = len(problem.instruments.owners()[0])
-        self.gram = np.zeros((self.count, self.count))
-        for _, positions, values in self.blocks:
-            self.gram[np.ix_(positions, positions)] += values @ values.T
-        self.slopes, self.target = self.total(problem.regressors), self.total(problem.outcome[None])[:, 0]
-
-    def total(self, columns: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
-        """Instruments by columns, summed over units with these weights."""
-        sums = np.zeros((self.count, len(columns)))
-        for period, positions, values in self.blocks:
-            sums[positions] += (
-                values @ (columns[:, period] if weights is None else columns[:, period] * weights).T
-            )
-        return sums
+        self.problem, instruments = problem, problem.instruments
+        self.slopes, self.target = (
+            instruments.products(problem.regressors),
+            instruments.total(problem.outcome),
+        )
+        self.differenced, self.owners = (np.array([name[at] for name in instruments.names]) for at in (0, 1))
 
     def residuals(self, coef: np.ndarray) -> np.ndarray:
-        return self.problem.outcome - np.tensordot(coef, self.problem.regressors, 1)
-
-    def by_unit(self, residuals: np.ndarray) -> np.ndarray:
-        sums = np.zeros((self.count, residuals.shape[1]))
-        for period, positions, values in self.blocks:
-            sums[positions] += values * residuals[period]
-        return sums
-
-    def combined(self, weights: np.ndarray) -> np.ndarray:
-        """One combination of the instruments, by period and unit."""
-        found = np.zeros_like(self.problem.outcome)
-        for period, positions, values in self.blocks:
-            found[period] = weights[positions] @ values
-        return found
+        return self.problem.outcome - self.problem.regressors.combined(coef)
 
     def bread(self, root: np.ndarray) -> np.ndarray:
         """From a sum of moments to coefficients, under the weights root'root."""
@@ -80,11 +58,11 @@ class _Moments:
 
 def fit(model: BoundModel, request: Request) -> Answer:
     problem = build(model, request)
-    moments = _Moments(problem)
-    first_root = _whitener(moments.gram)
+    moments, instruments = _Moments(problem), problem.instruments
+    first_root = _whitener(instruments.products(instruments))
     bread = moments.bread(first_root)
     coef = bread @ moments.target
-    first = moments.by_unit(moments.residuals(coef))
+    first = instruments.by_unit(moments.residuals(coef))
     covariance = first @ first.T
     vcov, root = bread @ covariance @ bread.T, _whitener(covariance)
     is_singular = len(root) < len(first_root)
@@ -97,15 +75,15 @@ def fit(model: BoundModel, request: Request) -> Answer:
         coef = bread @ moments.target
         weighted = root.T @ (root @ (moments.target - moments.slopes @ coef))
         # How the second step's estimates move with the first's, through the weights.
-        by_unit = np.einsum("jti,ti->ij", problem.regressors, moments.combined(weighted))
-        change = bread @ (moments.total(problem.regressors, weighted @ first) + first @ by_unit)
+        by_unit = problem.regressors.by_unit(instruments.combined(weighted)).T
+        change = bread @ (instruments.products(problem.regressors, weighted @ first) + first @ by_unit)
         plain = bread @ covariance @ bread.T
         vcov = plain + change @ plain + plain @ change.T + change @ vcov @ change.T
     residuals = moments.residuals(coef)
 
-    differenced, owners = problem.instruments.owners()
+    differenced, owners = moments.differenced, moments.owners
     subsets = [owners == owner for owner in range(len(request.instruments))] + [~differenced & (owners >= 0)]
-    whole = moments.least_criterion(covariance, np.ones(moments.count, dtype=bool))
+    whole = moments.least_criterion(covariance, np.ones(len(instruments), dtype=bool))
     return Answer(
         design=problem.design,
         coef=problem.transform @ coef,
@@ -129,8 +107,7 @@ def _autocorrelation(
     lagged = np.zeros_like(changes)
     lagged[order:] = changes[:-order] * paired[order:]
     products = np.einsum("ti,ti->i", changes, lagged)
-    slopes = np.tensordot(moments.problem.regressors, lagged - np.roll(lagged, -1, axis=0), 2)
-    differenced, _ = moments.problem.instruments.owners()
-    shared = bread @ (moments.total(residuals[None], products)[:, 0] * differenced)
+    slopes = moments.problem.regressors.total(lagged - np.roll(lagged, -1, axis=0))
+    shared = bread @ (moments.problem.instruments.total(residuals * products) * moments.differenced)
     variance = products @ products - 2 * slopes @ shared + slopes @ vcov @ slopes
     return products.sum() / np.sqrt(variance) if variance > 0 else np.nan

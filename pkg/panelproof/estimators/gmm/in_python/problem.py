@@ -11,51 +11,23 @@ from typing import NamedTuple
 import numpy as np
 
 from panelproof.engines.python.design import fill_columns, plan_columns
+from panelproof.engines.python.kernels import group_sums, subtract_by_group
 from panelproof.engines.python.rank import orthonormalise
 from panelproof.engines.python.sample import Sample, combine
 from panelproof.engines.python.versions import VERSIONS
 from panelproof.errors import EstimationError
 from panelproof.estimators.common.records import Design
+from panelproof.estimators.gmm.in_python.blocks import Blocks, Collector
 from panelproof.estimators.gmm.records import Request
 from panelproof.formula.model import BoundModel, ColumnKey
-
-
-class Instruments:
-    """For each period, the instruments that are not zero there, as rows over the units."""
-
-    def __init__(self, n_periods: int) -> None:
-        self._positions: dict[tuple, int] = {}
-        self._rows: list[dict[int, np.ndarray]] = [{} for _ in range(n_periods)]
-
-    def add(self, name: tuple, period: int, values: np.ndarray, differenced: bool) -> None:
-        if not values.any():
-            return
-        position = self._positions.setdefault((differenced, *name), len(self._positions))
-        self._rows[period][position] = self._rows[period].get(position, 0) + values
-        if differenced:
-            self._rows[period - 1][position] = self._rows[period - 1].get(position, 0) - values
-
-    def owners(self) -> tuple[np.ndarray, np.ndarray]:
-        """For each instrument, whether it is of a change, and its place in the request, or -1."""
-        return np.array([name[0] for name in self._positions]), np.array(
-            [name[1] for name in self._positions]
-        )
-
-    def blocks(self) -> list[tuple[int, np.ndarray, np.ndarray]]:
-        """Each period, its instruments' positions, and their values."""
-        return [
-            (period, np.array(list(rows)), np.array(list(rows.values())))
-            for period, rows in enumerate(self._rows)
-            if rows
-        ]
 
 
 class Problem(NamedTuple):
     design: Design
     outcome: np.ndarray  # periods x units, scaled, and zero outside the sample
-    regressors: np.ndarray  # terms x periods x units, likewise
+    regressors: Blocks  # likewise
     paired: np.ndarray  # periods x units: whether a change from the period before is in the sample
-    instruments: Instruments
+    instruments: Blocks  # each named by whether it is of a change, and then its place in the request, or -1
     transform: np.ndarray  # from coefficients on these arrays to those of the data
 
 
@@ -77,13 +49,27 @@ def _settle(sample: Sample, request: Request, units: np.ndarray, periods: np.nda
     return paired
 
 
-def _time_keys(sample: Sample, request: Request, periods: np.ndarray) -> list[ColumnKey]:
-    if request.time is None:
-        return []
-    levels = np.full(periods.max() + 1, -1)
-    levels[periods] = sample.values(request.time)
-    levels = levels[periods.min() :]
-    return [((request.time, level),) for level in levels[1:].tolist() if level >= 0]
+def _period_effects(
+    sample: Sample, request: Request, periods: np.ndarray, n_periods: int, has_constant: bool
+) -> tuple[list[ColumnKey], np.ndarray]:
+    """The constant and the time effects, with their values in each period."""
+    keys: list[ColumnKey] = [()] if has_constant else []
+    dated = periods[:0]
+    if request.time is not None:
+        levels = np.full(n_periods, -1)
+        levels[periods] = sample.values(request.time)
+        dated = np.flatnonzero(levels >= 0)[1:]
+        keys += [((request.time, level),) for level in levels[dated].tolist()]
+    return keys, np.hstack([np.ones((n_periods, int(has_constant))), np.eye(n_periods)[:, dated]])
+
+
+def _compressed(effects: np.ndarray, columns: np.ndarray, periods: np.ndarray) -> np.ndarray:
+    """A few rows with the cross-products of [effects[periods] columns]. It overwrites `columns`."""
+    counts = np.bincount(periods, minlength=len(effects))[:, None]
+    means = group_sums(columns, periods, len(effects)) / counts.clip(min=1)
+    subtract_by_group(columns, periods, means)
+    within = np.pad(np.linalg.qr(columns, mode="r"), ((0, 0), (effects.shape[1], 0)))
+    return np.asfortranarray(np.vstack([np.hstack([effects, means]) * np.sqrt(counts), within]))
 
 
 def build(model: BoundModel, request: Request) -> Problem:
@@ -96,26 +82,30 @@ def build(model: BoundModel, request: Request) -> Problem:
     cells = periods * paired.shape[1] + combine([sample.select(model.unit_codes)]).codes
 
     has_constant = request.system and (model.regressors.intercept or request.time is not None)
-    effects = ([()] if has_constant else []) + _time_keys(sample, request, periods)
+    effects, by_period = _period_effects(sample, request, periods, len(paired), has_constant)
     slopes = plan_columns(sample, model.regressors, absorbed_intercept=has_constant or not request.system)
     keys = [*effects, *slopes]
-    columns = fill_columns(sample, [*keys, ((model.response, None),)])
-    grid = np.zeros((len(keys) + 1, paired.size))
-    for row, column in zip(grid, columns.T, strict=True):
-        row[cells] = column
-    # Effects come first, so that a regressor which they absorb is the one dropped.
+    columns = fill_columns(sample, [*slopes, ((model.response, None),)])
+    sizes = np.sqrt(
+        np.r_[np.bincount(periods, minlength=len(paired)) @ by_period, np.square(columns).sum(axis=0)]
+    )
     centres = np.zeros(len(keys) + 1)
     if has_constant:
-        centres[len(effects) : -1] = columns[:, len(effects) : -1].mean(axis=0)
-    sizes = np.linalg.norm(columns, axis=0)
+        centres[len(effects) : -1] = columns[:, :-1].mean(axis=0)
+        columns -= centres[len(effects) :]
+    grid = np.zeros((len(slopes) + 1, paired.size))
+    for row, column in zip(grid, columns.T, strict=True):
+        row[cells] = column
     if request.system:
-        columns -= centres
+        compressed = _compressed(by_period, columns, periods)
     else:
         later = np.flatnonzero(paired)
         columns = (grid.take(later, axis=1) - grid.take(later - paired.shape[1], axis=1)).T
-    spreads = np.linalg.norm(columns, axis=0)
+        compressed = _compressed(np.diff(by_period, axis=0, prepend=0), columns, later // paired.shape[1])
+    spreads = np.linalg.norm(compressed, axis=0)
     negligible = np.maximum(1e-7 * spreads, 1e-12 * sizes)
-    kept = orthonormalise(np.asfortranarray(columns[:, :-1]), negligible[:-1])[1]
+    # Effects come first, so that a regressor which they absorb is the one dropped.
+    kept = orthonormalise(compressed[:, :-1], negligible[:-1])[1]
     order = np.r_[kept[kept >= len(effects)], kept[kept < len(effects)]]
     if spreads[-1] <= negligible[-1] or not (kept >= len(effects)).any():
         raise EstimationError("gmm needs an outcome and a regressor that vary, apart from any time effects.")
@@ -125,32 +115,50 @@ def build(model: BoundModel, request: Request) -> Problem:
     scales[: len(effects)] = 1
     seen = np.zeros_like(paired)
     seen.flat[cells] = True
-    regressors = ((grid[order] - centres[order, None]) / scales[order, None]).reshape(-1, *seen.shape) * seen
     transform = np.diag(scales[-1] / scales[order])
     if has_constant:
         transform[order == 0] -= centres[order] * np.diag(transform)
 
-    instruments = Instruments(len(paired))
+    regressors, instruments = Collector(len(paired)), Collector(len(paired))
     for owner, levels in enumerate(_instrument_levels(sample, request, all_periods, present)):
         _add_lags(instruments, owner, levels, request, paired, seen)
-    for at, values in zip(order, regressors, strict=True):
-        if any(variable in request.instrumented for variable, _ in keys[at]):
-            continue
-        for period in range(len(paired)):
-            if period and not (request.system and at < len(effects)):
-                instruments.add(
-                    (-1, at), period, (values[period] - values[period - 1]) * paired[period], True
-                )
-            if request.system:
-                instruments.add((-1, at), period, values[period], False)
+    for at in order:
+        if at < len(effects):
+            rows = {period: seen[period] * 1.0 for period in np.flatnonzero(by_period[:, at]).tolist()}
+        else:
+            rows = dict(enumerate(grid[at - len(effects)].reshape(seen.shape) / scales[at]))
+        for period, values in rows.items():
+            regressors.add((at,), period, values)
+        if not any(variable in request.instrumented for variable, _ in keys[at]):
+            has_changes = not (request.system and at < len(effects))
+            _add_exogenous(instruments, (-1, at), rows, paired, has_changes, request.system)
 
     if not request.system:
         sample.drop(~paired.ravel()[cells], "with no previous period")
     collinear = [keys[at] for at in range(len(effects), len(keys)) if at not in kept]
     design = Design(sample.used, sample.dropped, [keys[at] for at in order], collinear, VERSIONS)
+    outcome, n_units = grid[-1].reshape(seen.shape) / scales[-1], seen.shape[1]
     return Problem(
-        design, grid[-1].reshape(paired.shape) / scales[-1], regressors, paired, instruments, transform
+        design, outcome, regressors.finish(n_units), paired, instruments.finish(n_units), transform
     )
+
+
+def _add_exogenous(
+    instruments: Collector,
+    name: tuple,
+    rows: dict[int, np.ndarray],
+    paired: np.ndarray,
+    changes: bool,
+    levels: bool,
+) -> None:
+    """A regressor, given in the periods where it is not zero, as its own instrument."""
+    for period in range(min(rows), min(max(rows) + 2, len(paired))):
+        if changes and period:
+            instruments.add(
+                name, period, (rows.get(period, 0) - rows.get(period - 1, 0)) * paired[period], True
+            )
+        if levels and period in rows:
+            instruments.add(name, period, rows[period])
 
 
 def _instrument_levels(
@@ -168,7 +176,7 @@ def _instrument_levels(
 
 
 def _add_lags(
-    instruments: Instruments,
+    instruments: Collector,
     owner: int,
     levels: np.ndarray,
     request: Request,
