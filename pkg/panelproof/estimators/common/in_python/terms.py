@@ -5,8 +5,8 @@ signs included, so a variance of zero is an ordinary stationary point and needs 
 """
 
 from collections.abc import Sequence
-from functools import cache
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -18,13 +18,30 @@ from panelproof.estimators.common.records import MAX_EFFECTS_PER_ROW
 from panelproof.formula.model import ColumnKey, RandomBlock
 
 
-class Term(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Term:
     label: str
     keys: list[ColumnKey]
     codes: np.ndarray
     sizes: np.ndarray
-    basis: np.ndarray
+    typical_size: float  # of the group of a row drawn at random
+    first_basis: np.ndarray
     transform: np.ndarray  # from the basis's effects to the columns'
+    turn: np.ndarray | None = None  # from the first basis to the present one
+
+    @cached_property
+    def basis(self) -> np.ndarray:
+        return self.first_basis if self.turn is None else self.first_basis @ self.turn
+
+    def by_row(self, effects: np.ndarray) -> np.ndarray:
+        """What the groups' effects, on the basis, add to each row's predictor."""
+        on_first = effects if self.turn is None else effects @ self.turn.T
+        return (self.first_basis * on_first.take(self.codes, axis=0)) @ np.ones(self.width)
+
+    def turned(self, axes: np.ndarray) -> "Term":
+        return replace(
+            self, transform=self.transform @ axes, turn=axes if self.turn is None else self.turn @ axes
+        )
 
     @property
     def width(self) -> int:
@@ -56,7 +73,7 @@ def _build_term(sample: Sample, block: RandomBlock, keys: list[ColumnKey], order
     if len(kept) < len(keys) or not keys:
         raise EstimationError(f"The random effects of {label} are constant or collinear. Remove one.")
     codes = groups.codes if order is None else groups.codes[order]
-    return Term(label, keys, codes, groups.sizes, basis, transform)
+    return Term(label, keys, codes, groups.sizes, groups.sizes @ groups.sizes / sample.n, basis, transform)
 
 
 def refuse_unidentified(terms: Sequence[Term], problem: Problem) -> None:
@@ -110,7 +127,7 @@ def principal_axes(
     turned, factors, turns = [], [], []
     for term, factor in zip(terms, unpack(terms, theta), strict=True):
         left, spreads, right = np.linalg.svd(factor)
-        turned.append(term._replace(basis=term.basis @ left, transform=term.transform @ left))
+        turned.append(term.turned(left))
         factors.append(np.diag(spreads))
         turns.append(right.T)
     return turned, pack(factors), turns
@@ -118,8 +135,11 @@ def principal_axes(
 
 def natural_scales(terms: Sequence[Term], theta: np.ndarray, row_information: float) -> np.ndarray:
     """How far each parameter must move to change the likelihood's shape."""
-    scales = []
-    for term, factor in zip(terms, unpack(terms, theta), strict=True):
-        information = row_information * (term.sizes @ term.sizes) / len(term.codes)
-        scales.append(np.sqrt(np.diag(factor) ** 2 + 1 / information)[:, None] * np.ones(term.width))
-    return pack(scales)
+    scales, start = [], 0
+    for term in terms:
+        floor = 1 / (row_information * term.typical_size)
+        # Each row of a factor ends on the diagonal.
+        for length in range(1, term.width + 1):
+            start += length
+            scales += [theta[start - 1] ** 2 + floor] * length
+    return np.sqrt(scales)

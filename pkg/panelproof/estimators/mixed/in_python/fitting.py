@@ -160,10 +160,10 @@ def _describe(problem: Problem, peak: Peak) -> MixedEstimate:
     linear = problem.basis @ coef + problem.offset
     pearson_df = len(linear) - len(coef)
     for term, factor, (modes, covariances) in zip(terms, factors, objective.modes(params), strict=True):
-        linear += np.einsum("ij,ij->i", term.basis, (modes @ factor.T * sigma)[term.codes])
+        linear += term.by_row(modes @ (factor.T * sigma))
         pearson_df -= modes.size - np.einsum("gaa->", covariances)
         in_units, columns = term.transform @ factor * sigma, np.linalg.inv(term.transform)
-        errors = np.sqrt(np.einsum("ia,gab,ib->gi", in_units, covariances, in_units))
+        errors = np.sqrt(covariances.reshape(len(modes), -1) @ linalg.khatri_rao(in_units.T, in_units.T))
         singular = bool(np.linalg.svd(factor, compute_uv=False)[-1] < SINGULAR_BELOW)
         components.append(
             Component(term.keys, in_units, columns.T @ columns, modes @ in_units.T, errors, singular)

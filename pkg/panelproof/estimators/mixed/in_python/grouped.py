@@ -7,7 +7,9 @@ where B = Q'[X y] and A is R times the factors. Groups with the same R, as in a 
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 
+from panelproof.engines.python.sample import combine
 from panelproof.estimators.common.in_python.problem import Problem, group_runs, group_starts
 from panelproof.estimators.common.in_python.terms import Term, principal_axes
 from panelproof.estimators.mixed.in_python.gaussian import Profiled
@@ -32,7 +34,7 @@ class GaussianGrouped(Profiled):
                 columns, problem.weights[rows], starts[first : last + 1] - starts[first], parts[first:last]
             )
             within += columns.T @ columns
-        self._within, self._projections = within[q:, q:], parts[:, :, q:]
+        self._within, self._projections = within[q:, q:], np.ascontiguousarray(parts[:, :, q:])
         self._patterns, self._roots = _distinct(parts[:, :, :q])
         self._pooled_groups = _pool(self._roots, self._patterns, self._projections)
         self._is_free = np.zeros((q, q), dtype=bool)
@@ -74,16 +76,18 @@ class GaussianGrouped(Profiled):
         self._solve(params)
         loadings = self._roots @ self._factor(params)
         covariances = np.linalg.inv(np.eye(len(self._turn)) + loadings.transpose(0, 2, 1) @ loadings)
-        residuals = np.einsum("gaj,j->ga", self._projections, self._contrast) / self.sigma
-        modes = np.einsum("gab,ga->gb", (loadings @ covariances)[self._patterns], residuals)
-        return [(modes[:, span], covariances[:, span, span][self._patterns]) for span in self._spans]
+        residuals = self._projections.reshape(-1, len(self._contrast)) @ (self._contrast / self.sigma)
+        modes = _times_own(residuals.reshape(len(self._patterns), -1), loadings @ covariances, self._patterns)
+        return [(modes[:, span], covariances[:, span, span].take(self._patterns, 0)) for span in self._spans]
 
 
 def _distinct(roots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each group's pattern, and each pattern's R."""
-    flat = np.ascontiguousarray(roots).reshape(len(roots), -1)
-    _, first, patterns = np.unique(flat.view(f"V{flat[0].nbytes}")[:, 0], True, True)
-    return patterns, roots[first]
+    entries = (roots[:, a, b] for a, b in zip(*np.triu_indices(roots.shape[1]), strict=True))
+    patterns = combine([pd.factorize(entry)[0] for entry in entries])
+    members = np.empty(patterns.n, dtype=np.intp)
+    members[patterns.codes] = np.arange(len(roots))
+    return patterns.codes, roots[members]
 
 
 def _pool(
@@ -94,10 +98,10 @@ def _pool(
     R and B come as columns x rows x groups, so that the kernels' inner loops run over the groups.
     """
     counts, cells = np.bincount(patterns), projections[0].size
-    is_rare = counts[patterns] <= 2 * cells
-    parts = [(patterns[is_rare], projections[is_rare], np.ones(is_rare.sum()))]
+    rare = np.flatnonzero((counts <= 2 * cells)[patterns])
+    parts = [(patterns[rare], projections.take(rare, 0), np.ones(len(rare)))]
     for pattern in np.flatnonzero(counts > 2 * cells):
-        stand_ins = np.linalg.qr(projections[patterns == pattern].reshape(-1, cells), mode="r")
+        stand_ins = np.linalg.qr(projections.compress(patterns == pattern, 0).reshape(-1, cells), mode="r")
         shares = np.full(cells, counts[pattern] / cells)
         parts.append(
             (np.full(cells, pattern), np.reshape(stand_ins, (cells, *projections.shape[1:])), shares)
@@ -192,6 +196,15 @@ def _gradient(whitened: np.ndarray, weighed: np.ndarray, counts: np.ndarray) -> 
                         total += left[group] * weights[group] * right[group]
                     gradient[a, b] += total
     return gradient
+
+
+@compiled
+def _times_own(vectors: np.ndarray, matrices: np.ndarray, patterns: np.ndarray) -> np.ndarray:
+    """Each group's vector times its pattern's matrix."""
+    products = np.zeros_like(vectors)
+    for group, a, b in np.ndindex(len(vectors), vectors.shape[1], vectors.shape[1]):
+        products[group, b] += vectors[group, a] * matrices[patterns[group], a, b]
+    return products
 
 
 @compiled

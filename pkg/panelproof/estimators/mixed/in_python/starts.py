@@ -85,7 +85,7 @@ def _spread_of_modes(objective: Objective, params: np.ndarray) -> np.ndarray:
     factors = unpack(objective.terms, params[objective.n_fixed :])
     return pack(
         [
-            factor @ np.linalg.cholesky(modes.T @ modes / len(modes) + covariances.mean(axis=0))
+            factor @ np.linalg.cholesky((modes.T @ modes + np.einsum("gab->ab", covariances)) / len(modes))
             for factor, (modes, covariances) in zip(factors, objective.modes(params), strict=True)
         ]
     )

@@ -32,7 +32,7 @@ def working_model(
     linear, loadings = problem.basis @ np.linalg.solve(problem.transform, estimate.coef) + problem.offset, []
     for term, component in zip(terms, estimate.components, strict=True):
         to_basis = np.linalg.inv(term.transform)
-        linear += np.einsum("ij,ij->i", term.basis, (component.modes @ to_basis.T).take(term.codes, axis=0))
+        linear += term.by_row(component.modes @ to_basis.T)
         loadings.append((to_basis @ component.factor / estimate.sigma).T @ term.basis.T)
     means, slopes = problem.family.link().means_and_slopes(linear)
     precisions = np.sqrt(problem.weights / problem.family.variance(means, estimate.size))
@@ -63,7 +63,7 @@ def _effects(
         # The groups are the clusters, and each has a small system of its own.
         width = np.int32(terms[0].width)
         grams = np.stack([group_sums(loadings.T, clusters.codes, clusters.n, by) for by in loadings], axis=1)
-        inverses = np.linalg.inv(grams + np.eye(width)) if width > 1 else 1 / (grams + 1)
+        inverses = np.linalg.inv(grams + np.eye(int(width))) if width > 1 else 1 / (grams + 1)
         return (
             clusters.codes * width + np.arange(width, dtype=np.int32)[:, None],
             lambda scores: (inverses @ scores.reshape(clusters.n, width, -1)).reshape(scores.shape),
