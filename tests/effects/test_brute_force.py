@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import special
+from scipy import special, stats
 
 import panelproof as pp
 from panelproof.errors import EstimationError, LimitError, OptionError, UnsupportedError
@@ -136,6 +136,17 @@ def test_clusters_do_not_hide_the_noise_of_a_mean(frame):
     )
     assert at_mean.se.item() == pytest.approx(plain.se.item(), rel=0.02)
     assert pp.means(fit, "d").contrasts().se.item() == pytest.approx(fit.se["d"])
+
+
+def test_the_interval_of_a_probability_stops_at_the_end_of_its_range():
+    shares = np.array([9, 9, 10, 6, 1, 0, 4, 1])
+    unit, visit = np.repeat(np.arange(8), 10), np.tile(np.arange(10), 8)
+    data = pd.DataFrame({"id": unit, "arm": unit // 4, "y": (visit < shares[unit]).astype(int)})
+    fit = pp.gee("y ~ arm", data, cluster="id", family="binomial", **PYTHON)
+    found = pp.means(fit, "arm")
+    margin = stats.t.ppf(0.995, found.df.iloc[0]) * found.se.iloc[0]
+    assert margin > 0.15
+    np.testing.assert_allclose(found.conf_int(0.99), [[0.85 - margin, 1], [0, 0.15 + margin]], atol=1e-8)
 
 
 def test_poisson_errors_on_road_deaths():

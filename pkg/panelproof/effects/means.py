@@ -74,6 +74,13 @@ class Means(Effects):
 
     contrast_vcov: np.ndarray  # as `vcov`, but never with the variation among clusters
 
+    def conf_int(self, level: float = 0.95) -> pd.DataFrame:
+        """Cut to the means that the link allows, which loses no coverage."""
+        interval = super().conf_int(level)
+        if self.scale == "link" or self.source.link == "identity":
+            return interval
+        return interval.clip(0, 1 if self.source.family == "binomial" else None)
+
     def contrasts(
         self,
         of: str | None = None,
