@@ -108,6 +108,7 @@ def _posterior(
         link=family_named(layout.family).link().name,
         verify=False,
         after_selection=after_selection,
+        selection_voids_tests=True,
         layout=layout,
         settings=settings,
         run=run,

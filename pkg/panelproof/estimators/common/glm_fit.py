@@ -77,6 +77,7 @@ def common_fields(
         "collinear": tuple(map(model.column_name, design.collinear)),
         "verification": checked.verification,
         "provenance": provenance_of(checked, engine, package),
+        "selection_voids_tests": True,
     }
 
 
@@ -85,6 +86,7 @@ class GlmFit(RegressionFit):
     """A fit whose family and link the user chooses."""
 
     after_selection: bool  # `lasso_select` chose the formula, on some of the same units
+    selection_voids_tests: bool = False  # a fit that was saved with such tests keeps them
 
     @property
     def fitted(self) -> pd.Series:
@@ -137,7 +139,7 @@ class GlmFit(RegressionFit):
         # After selection the statistics still rank the terms, though they test nothing.
         table = type_three(replace(self, after_selection=False), members)
         table = table.rename(columns={"df_numerator": "df"})[["term", "chi2", "df", "p_value"]]
-        if self.after_selection:
+        if self.after_selection and self.selection_voids_tests:
             table["p_value"] = np.nan
         return table.sort_values("chi2", ascending=False, kind="stable", ignore_index=True)[:top]
 
@@ -147,7 +149,7 @@ class GlmFit(RegressionFit):
                 "The lasso chose the terms on these same units, so they have no valid test or interval. "
                 "Select on some units, and fit on the others.",
                 tuple(self.coef.index),
-                withholds_tests=True,
+                withholds_tests=self.selection_voids_tests,
             )
         yield from levels_without_events(self)
 
