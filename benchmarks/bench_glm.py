@@ -10,6 +10,7 @@ import os
 import sys
 import tracemalloc
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -128,6 +129,7 @@ def simulate_slopes(units=5000, visits=8):
 
 def bench_slope():
     import mixedlm
+    import mixedlm_rs
 
     header("Linear mixed model with a random slope, by REML")
     frame, formula = simulate_slopes()
@@ -154,6 +156,18 @@ def bench_slope():
         if df == "satterthwaite":
             theirs = timed(lambda: mixedlm.satterthwaite_df(mixedlm.lmer(formula, frame)), 3)[1]
             row(f"slope, df={df}", "mixedlm", theirs, seconds, first, at_least=2)
+    for units, target in ((5000, 1), (50_000, 2)):
+        frame, formula = simulate_slopes(units)
+        first, seconds, fit = timed(
+            partial(pp.glmm, formula, frame, vcov="model", df="z", engine="python", verify=False), 9
+        )
+        model = partial(
+            mixedlm_rs.mixedlm, "y ~ time * arm + x", frame, groups=frame["id"], re_formula="~time"
+        )
+        _, theirs, result = timed(lambda model=model: model().fit(), 9)
+        # It puts the interaction before x.
+        check(fit, *np.array([result.fe_params, result.bse_fe])[:, [0, 1, 2, 4, 3]], 1e-2)
+        row(f"slope, {units:,} subjects", "mixedlm-rs", theirs, seconds, first, at_least=target)
 
 
 def bench_glmer(shape, regressors):

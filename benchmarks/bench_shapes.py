@@ -207,15 +207,16 @@ def prepare(case, shape):
             )
             for code in (case.call, case.answer)
         )
-        return peer.time(plain, f"library({case.package}); {recoding}", call, answer, repeats=0)
+        return peer.time(plain, f"library({case.package}); {recoding}", call, answer, repeats=1)
 
     return ours, theirs
 
 
 def measure(case, shape, peer):
+    """Each side's second call is timed, so that it has loaded its packages and grown its memory."""
     ours, theirs = prepare(case, shape)
-    _, default, (fit, verified) = timed(ours, 0)
-    _, python, (_, alone) = timed(partial(ours, **ALONE), 0)
+    _, default, (fit, verified) = timed(ours, 1)
+    _, python, (_, alone) = timed(partial(ours, **ALONE), 1)
     seconds, expected = theirs(peer, fit)
     for table in (verified, alone):
         table = table.head(len(expected) // 2) if case.call is PGMM else table  # plm leaves out the periods
@@ -259,8 +260,6 @@ def main():
     for name in asked.estimators or CASES:
         shapes, draws = draws_of(name, asked.seed, asked.draws), []
         with Peer() as peer:
-            # Both sides start, load their packages and grow their memory outside the clock.
-            measure(CASES[name], shapes[0], peer)
             for shape in shapes:
                 draws.append(measure(CASES[name], shape, peer))
                 if asked.each:
