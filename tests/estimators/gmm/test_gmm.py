@@ -48,6 +48,21 @@ def test_published_models(name):
         assert test.df == wanted.get("df")
 
 
+def test_a_lag_that_the_user_built_is_instrumented():
+    (formula, options), expected = MODELS["ab_table4_b"], REFERENCES["ab_table4_b"]["results"]
+    panel = employment()
+    by_firm = panel.data.sort_values(panel.time).groupby(panel.unit)["n"]
+    panel, formula = (
+        panel.assign(n1=by_firm.shift(), n2=by_firm.shift(2)),
+        formula.replace("l(n, 1:2)", "n1 + n2"),
+    )
+    np.testing.assert_allclose(
+        pp.gmm(formula, panel, **options).coef, expected["coefficients"]["estimate"], rtol=1e-6
+    )
+    with pytest.raises(OptionError, match="cannot be its own instrument"):
+        pp.gmm(formula, panel, instruments="l(w, 2:4)")
+
+
 def test_tables_of_one_step_report_the_two_step_hansen():
     tests = pp.gmm(COLUMN_A, employment(), steps=1, **PYTHON).specification_tests()
     expected = REFERENCES["ab_table4_a2"]["results"]["tests"]["hansen"]["statistic"]

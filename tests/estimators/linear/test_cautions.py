@@ -131,6 +131,24 @@ def test_a_lagged_outcome_with_unit_effects():
     assert not untested(pp.glmm("y ~ l(y) + (1 | id)", short, df="z", **QUICK))
 
 
+@pytest.mark.parametrize("units", [30, 2000])
+def test_a_lag_that_the_user_built_is_recognised(units):
+    data = noise(4, units, 8).sample(frac=0.9, random_state=0).sort_values(["id", "year"])
+    data["up"], data["n"] = 1 * (data.y > 0), data.n + 1
+    before = data.groupby("id")[["y", "x", "n", "up"]].shift().astype("float32").add_suffix("_lag")
+    built = panel(data.join(before).sample(frac=1, random_state=1))
+    for formula, terms in [
+        ("y ~ y_lag + x_lag | id", ["y_lag"]),
+        ("log(n) ~ log(n_lag) + y_lag | id", ["log(n_lag)"]),
+        ("I(y > 0) ~ up_lag + x | id", ["up_lag"]),
+        ("I(y / n) ~ n_lag + x | id", []),
+    ]:
+        fit = pp.feols(formula, built, **QUICK)
+        assert named(fit, "lagged outcome") == terms and untested(fit) == set(terms)
+    with pytest.raises(pp.errors.OptionError, match="up_lag.* is a lag of the outcome"):
+        pp.feglm("up ~ up_lag + x | id", built, **QUICK)
+
+
 def test_weak_instruments_leave_the_other_terms_no_test():
     data = panel(noise(5).eval("d = x + y + n / 10").eval("strong = d + 3 * z"))
     weak = pp.feols("y ~ x | id | d ~ z", data, **QUICK)

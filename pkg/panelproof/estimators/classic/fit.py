@@ -16,10 +16,11 @@ from panelproof.estimators.classic.checks import compare_answers
 from panelproof.estimators.classic.records import COVARIANCES, Answer, Request
 from panelproof.estimators.classic.script import script
 from panelproof.estimators.classic.variances import Variances
-from panelproof.estimators.common.cautions import few_clusters, outcome_lags, without_tests
+from panelproof.estimators.common.cautions import few_clusters, without_tests
 from panelproof.estimators.common.checking import Checked, run_checked
 from panelproof.estimators.common.checks import close
 from panelproof.estimators.common.fit import RegressionFit
+from panelproof.estimators.common.outcome_lags import outcome_lags
 from panelproof.estimators.common.prediction import Params
 from panelproof.estimators.linear.covariance_options import choose_covariance, describe_covariance
 from panelproof.estimators.linear.fit import LinearFit, Method, fit_model

@@ -5,7 +5,7 @@ import numpy as np
 from panelproof.errors import EstimationError, OptionError, UnsupportedError, listing
 from panelproof.estimators.classic.fit import RandomEffectsFit, fit_classic
 from panelproof.estimators.classic.mundlak import with_unit_means
-from panelproof.estimators.common.cautions import outcome_lags
+from panelproof.estimators.common.outcome_lags import outcome_lags
 from panelproof.estimators.linear.fit import LinearFit
 from panelproof.estimators.linear.specification import SpecificationTest, together
 from panelproof.formula.binding import with_clusters

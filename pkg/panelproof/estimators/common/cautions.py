@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from panelproof.formula.model import INTERCEPT, BoundModel, parts
+from panelproof.estimators.common.outcome_lags import outcome_lags
+from panelproof.formula.model import INTERCEPT, BoundModel
 from panelproof.results.cautions import Caution
 from panelproof.results.fit import Fit
 
@@ -33,20 +34,10 @@ def few_clusters(fit: Fit, is_few: np.ndarray, remedy: str = "") -> Iterator[Cau
         yield Caution(f"Few clusters inform {{terms}}, so p-values may be too small{remedy}.", terms)
 
 
-def outcome_lags(fit: Fit) -> tuple[str, ...]:
-    """The coefficients of the outcome's own past."""
-    model = fit.model
-    return tuple(
-        name
-        for name, key in zip(fit.coef.index, fit.keys, strict=True)
-        if any(v in model.regressors.variables and _lags_outcome(model, v) for v, _ in key)
-    )
-
-
 def lagged_outcome(fit: Fit, conventional: str = "") -> Iterator[Caution]:
     """For a default test, `conventional` is the option that asks for the usual one, and the test is withheld."""
     model = fit.model
-    if model.unit_codes is None or not model.has_shifts() or not (terms := outcome_lags(fit)):
+    if model.unit_codes is None or not (terms := outcome_lags(fit)):
         return
     periods = fit.nobs / len(np.unique(model.unit_codes[fit.used]))
     if periods >= _LONG_PANEL and not _bias_shows(fit, terms, periods):
@@ -75,13 +66,6 @@ def _is_unit(model: BoundModel, variables: tuple[int, ...]) -> bool:
     """A unit of several columns is named by them, joined with ^."""
     names, unit = model.source_names(variables), str(model.source.unit)
     return names == [unit] or sorted(names) == sorted(unit.split("^"))
-
-
-def _lags_outcome(model: BoundModel, variable: int) -> bool:
-    """Whether it looks back, and is built from the outcome's columns and no others."""
-    steps = parts(model.variables[variable].expression)
-    looks_back = any(step[0] == "shift" and step[1] > 0 for step in steps)
-    return looks_back and set(model.source_names([variable])) == set(model.source_names([model.response]))
 
 
 def _nuisance(fit: Fit) -> set[str]:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from panelproof.errors import FormulaError, LimitError, OptionError
+from panelproof.estimators.common.outcome_lags import lagged_beforehand
 from panelproof.estimators.gmm.records import MAX_CELLS, MAX_INSTRUMENTS, MAX_PERIODS, Instrument, Request
 from panelproof.formula.arguments import match_arguments, whole_numbers
 from panelproof.formula.compiler import Compiler
@@ -50,7 +51,11 @@ def with_instruments(
         (time,) = compiler.block(Terms(((factor,),), True, (factor,)), "lm", True).variables
     model = replace(model, columns=tuple(compiler.columns), variables=tuple(compiler.variables))
 
+    built = set(lagged_beforehand(model))
+
     def sources(variable: int) -> set[str]:
+        if variable in built:
+            return set(model.source_names([variable, model.response]))
         by = model.variables[variable].by
         return set(model.source_names([variable] if by is None else [variable, by]))
 
@@ -65,7 +70,7 @@ def with_instruments(
             )
     for v in set(model.regressors.variables) - set(instrumented):
         is_lag = any(step[0] == "shift" for step in parts(model.variables[v].expression))
-        if is_lag and sources(v) == sources(model.response):
+        if v in built or (is_lag and sources(v) == sources(model.response)):
             raise OptionError(
                 f"{model.variables[v].label} cannot be its own instrument. "
                 f"Add l({outcome.label}, 2:99) to instruments=."

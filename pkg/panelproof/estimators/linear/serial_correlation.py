@@ -8,7 +8,7 @@ from panelproof.data.panel import Panel
 from panelproof.engines.python.design import fill_columns
 from panelproof.engines.python.sample import Sample, combine, is_nested
 from panelproof.errors import EstimationError, OptionError, UnsupportedError, check_choice, listing
-from panelproof.estimators.common.cautions import outcome_lags
+from panelproof.estimators.common.outcome_lags import outcome_lags
 from panelproof.estimators.linear.records import CLUSTERED, CovarianceRequest
 from panelproof.estimators.linear.specification import MANY_CLUSTERS, SpecificationTest, together
 from panelproof.formula.binding import bind
