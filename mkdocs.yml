@@ -35,7 +35,7 @@ nav:
       - vignettes/8_staggered_treatment.md
       - vignettes/9_panel_econometrics.md
   - Data: [installing.md, panels.md, files.md, formulas.md]
-  - Inference: [linear-models.md, feglm.md, many-fits.md, standard-errors.md, classic-models.md, did.md, gee-and-mixed-models.md, mixed-models.md, bayes.md, verification.md, audit.md]
+  - Inference: [linear-models.md, feglm.md, many-fits.md, standard-errors.md, wild-bootstrap.md, classic-models.md, did.md, gee-and-mixed-models.md, mixed-models.md, bayes.md, verification.md, audit.md]
   - Prediction: [comparing-models.md, splits-and-leakage.md, forecasts.md, networks.md]
   - Results: [effects.md, publishing.md, saving.md, command-line.md]
   - Reference: [reference.md, coming-from.md, limits.md, benchmarks.md, architecture.md, changelog.md]

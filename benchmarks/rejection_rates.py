@@ -1,6 +1,6 @@
 """Size and power of the default tests at the 5% level. Usage: rejection_rates.py [ESTIMATORS [DESIGNS]]
 
-Prints the table of docs/standard-errors.md, or the part whose names match the two patterns. Every estimator meets
+Prints the table of sizes in docs/benchmarks.md, or the part whose names match the two patterns. Every estimator meets
 every design that it can fit. The whole table takes about a quarter of an hour of one core.
 """
 

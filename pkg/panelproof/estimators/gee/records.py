@@ -16,7 +16,7 @@ GEE_LINKS = {
 CORRELATIONS = ("independence", "exchangeable", "ar1", "unstructured")
 GEE_COVARIANCES = ("robust", "bias-corrected", "model")
 
-# With fewer effective clusters for a term, the robust z test rejects too often: see docs/standard-errors.md.
+# With fewer effective clusters for a term, the robust z test rejects too often: see docs/benchmarks.md.
 FEW_CLUSTERS = 29.5
 MAX_UNSTRUCTURED_PERIODS = 50
 MAX_AR1_SPAN = 10**6
