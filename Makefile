@@ -28,7 +28,7 @@ docs: $(VENV)/.docs
 
 # One at a time, since each wants the machine to itself. Choose some with BENCH="linear bootstrap".
 BENCH ?= shapes linear feglm classic did margins bootstrap transfer glm bayes compare deep reading
-# The peers get an environment of their own, since Bambi's dependencies can break `import pymc`.
+# The peers get an environment of their own, since Bambi needs an older matplotlib.
 bench:
 	$(MAKE) VENV=$(VENV)-bench $(VENV)-bench/.bench
 	@set -e; for name in $(BENCH); do $(VENV)-bench/bin/python benchmarks/bench_$$name.py; done

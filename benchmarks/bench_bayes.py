@@ -5,7 +5,6 @@ draws with diagnostics: compilation is in, and importing the libraries is out.
 Both sides keep 4 chains of 1,000 draws, under their own default priors and tuning.
 """
 
-import contextlib
 import json
 import os
 import subprocess
@@ -44,9 +43,6 @@ def make_frame(family, sd):
 def measure(side, shape):
     family, sd, _ = SHAPES[shape]
     frame = make_frame(family, sd)
-    # Python 3.11's arviz-plots, which Bambi installs, needs a module that matplotlib 3.11 no longer loads.
-    with contextlib.suppress(ModuleNotFoundError):
-        import_module("matplotlib.style.core")
     arviz = import_module("arviz")
     import_module("pymc")
     library = import_module("bambi" if side == "Bambi" else "panelproof.estimators.bayes.api")

@@ -62,6 +62,13 @@ def on_effects(outcome):
     return outcome + " ~ {right} | {effects}"
 
 
+def scoring(family, outcome, in_r, rows):
+    """fixest's scoring steps stop early under these links, so its answer comes from a second, untimed fit."""
+    call = partial(fixest, "feglm", in_r, "{weights}")
+    answer = call("glm.tol = 1e-11", "glm.iter = 100") + "[, 1:2]"
+    return Case(feglm(family), on_effects(outcome), call(), rows, 2, answer=answer)
+
+
 def lme4(estimator, formula, call, rows, python_at_least, effects="id", **more):
     # Only the estimates are compared, since our default errors are clustered where the data call for that.
     answer = "coef(result)[, 1]"
@@ -97,18 +104,8 @@ CASES = {
     "logit": Case(
         feglm("logit"), on_effects("binary"), fixest("feglm", "binomial()", "{weights}"), 200_000, 2
     ),
-    "probit": Case(
-        feglm("probit"), on_effects("binary"), fixest("feglm", "binomial('probit')", "{weights}"), 150_000, 2
-    ),
-    # fixest's scoring steps stop early under this link, so its answer comes from a second, untimed fit.
-    "gamma": Case(
-        feglm("gamma"),
-        on_effects("cost"),
-        fixest("feglm", "Gamma('log')", "{weights}"),
-        120_000,
-        2,
-        answer=fixest("feglm", "Gamma('log')", "{weights}", "glm.tol = 1e-11", "glm.iter = 100") + "[, 1:2]",
-    ),
+    "probit": scoring("probit", "binary", "binomial('probit')", 150_000),
+    "gamma": scoring("gamma", "cost", "Gamma('log')", 120_000),
     "negative_binomial": Case(
         feglm("negative_binomial"),
         on_effects("visits"),
