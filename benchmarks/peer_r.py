@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from panelproof.engines.r.location import MEMORY_SETTINGS
+from panelproof.engines.r.location import TUNING
 from panelproof.engines.r.provision import ensure_r
 
 PEER_RSCRIPT = os.environ.get("PANELPROOF_PEER_RSCRIPT")
@@ -30,11 +30,11 @@ cat("\\nRESULT", sprintf("%.17g", c(median(tail(seconds, max(1, {repeats}))), {a
 
 
 class Peer:
-    """One R process for several timings: by default panelproof's own R, with R's usual memory settings."""
+    """One R process for several timings: by default panelproof's own R, with R's usual memory and threads."""
 
     def __init__(self, rscript=None):
         launch = ensure_r()
-        settings = {k: v for k, v in launch.environment.items() if k not in MEMORY_SETTINGS}
+        settings = {k: v for k, v in launch.environment.items() if k not in TUNING}
         self.process = subprocess.Popen(
             [rscript or launch.rscript, "-e", _SERVE],
             env=None if rscript else settings,

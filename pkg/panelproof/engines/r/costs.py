@@ -38,10 +38,13 @@ def _width(model: BoundModel, block: Block | None) -> int:
     return sum(math.prod(map(columns, term)) for term in block.terms) + block.intercept if block else 0
 
 
+def design_width(model: BoundModel) -> int:
+    return sum(_width(model, block) for block in (model.regressors, model.endogenous, model.instruments))
+
+
 def _shape(model: BoundModel) -> tuple[int, int]:
     """The design's rows and columns. One that R will refuse costs nothing."""
-    rows = int(np.count_nonzero(_candidates(model)))
-    columns = sum(_width(model, block) for block in (model.regressors, model.endogenous, model.instruments))
+    rows, columns = int(np.count_nonzero(_candidates(model))), design_width(model)
     return (rows, columns) if columns <= MAX_COLUMNS and rows * columns <= MAX_CELLS else (0, 0)
 
 
@@ -70,8 +73,8 @@ def gee(model: BoundModel, corstr: str, longest_cluster: int) -> float:
     if not rows or longest > longest_cluster:
         return 0
     correlations = longest**2 / 2 if corstr == "unstructured" else 1
-    pairs = (sizes**2).sum() * (1e-6 + 3e-8 * columns + 3e-8 * correlations**2)
-    return rows * columns * (1.5e-6 + 1e-8 * columns) + pairs + 1e-8 * (sizes**3).sum()
+    pairs = (sizes**2).sum() * (5e-7 + 3e-8 * columns + 2e-9 * correlations**2)
+    return rows * columns * (1.5e-6 + 1e-8 * columns) + pairs + 5e-9 * (sizes**3).sum()
 
 
 def mixed(model: BoundModel, family: str, points: int, kenward_roger: bool) -> float:

@@ -19,10 +19,12 @@ from panelproof.errors import RUnavailableError
 
 # With many rows, R otherwise spends much of its time on page faults and garbage collection.
 _ALLOCATOR = {"hugetlb": 1, "mmap_threshold": 32 << 20, "trim_threshold": 256 << 20}
-MEMORY_SETTINGS = {
+TUNING = {
     "GLIBC_TUNABLES": ":".join(f"glibc.malloc.{name}={value}" for name, value in _ALLOCATOR.items()),
     "R_GC_MEM_GROW": "3",
     "R_VSIZE": "256M",
+    # Its threads wait for each other, which takes ten times as long while another core is busy, as in verifying.
+    "OPENBLAS_NUM_THREADS": os.environ.get("OPENBLAS_NUM_THREADS", "1"),
 }
 _LOCALES = {"osx": "en_US.UTF-8", "win": "C"}
 
@@ -151,7 +153,7 @@ def _common_environment() -> dict[str, str]:
         "OPENBLAS_THREAD_TIMEOUT": "4",
         # Our R code is vectorised, so compiling it costs each new worker more than it ever saves.
         "R_ENABLE_JIT": "0",
-        **MEMORY_SETTINGS,
+        **TUNING,
     }
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import joblib
 import numpy as np
 
-from panelproof.engines.r import client
+from panelproof.engines.r import client, costs
 from panelproof.formula.model import (
     MAX_CELLS,
     MAX_COLUMNS,
@@ -151,6 +151,6 @@ def _content(model: BoundModel | None) -> dict[str, Any]:
         "condition": _positions([model.condition]),
         "keeps_singletons": model.keeps_singletons,
         "same_fit_as": model.same_fit_as and _held(model.same_fit_as),
-        "threads": _THREADS if model.n_rows > 50_000 else 1,
+        "threads": _THREADS if model.n_rows * max(costs.design_width(model), 10) > 500_000 else 1,
         "limits": {"columns": MAX_COLUMNS, "cells": float(MAX_CELLS)},
     }

@@ -37,7 +37,7 @@ def find_starts(objective: Objective, usual: np.ndarray, family: str) -> Iterato
         spreads = np.split(np.where(is_large, _AS_IF_FIXED[family], small), np.cumsum(widths)[:-1])
         params, value = _given_variances(objective, usual, pack([np.diag(part) for part in spreads]))
         # Two large terms can trade a constant, and the first step takes its uncertainty for their spread.
-        large_terms = sum(part.any() for part in np.split(is_large, np.cumsum(widths)[:-1]))
+        large_terms = sum(any(part) for part in np.split(is_large, np.cumsum(widths)[:-1]))
         for _ in range(min(large_terms, 2)):
             if np.isfinite(value):
                 params, value = _given_variances(objective, params, _spread_of_modes(objective, params))
