@@ -63,11 +63,14 @@ partial_out <- function(problem, ..., always_finish = FALSE) {
     goal <- demeaning_precision(nrow(within))$accepted^2 * diag(net$gram) * least_eigenvalue(net$gram)
   }
   # fixest can give up near the sixth digit whatever its tolerance, and under extreme weights it can diverge.
-  if (always_finish || !is_demeaned(within, effects, weights, goal)) {
-    squares <- colSums(times_weights(net$columns^2, weights))
-    diverged <- !(colSums(times_weights(within^2, weights)) <= squares * (1 + 1e-9)) %in% TRUE
-    within[, diverged] <- net$columns[, diverged]
-    within <- finish_demeaning(within, effects, weights, 1e-25 * squares)
+  left <- if (always_finish) seq_len(ncol(within)) else which(!are_demeaned(within, effects, weights, goal))
+  if (length(left)) {
+    given <- net$columns[, left, drop = FALSE]
+    begun <- within[, left, drop = FALSE]
+    squares <- colSums(times_weights(given^2, weights))
+    diverged <- !(colSums(times_weights(begun^2, weights)) <= squares * (1 + 1e-9)) %in% TRUE
+    begun[, diverged] <- given[, diverged]
+    within[, left] <- finish_demeaning(begun, effects, weights, 1e-25 * squares)
     if (!always_finish) net$gram <- gram_of(within)
   }
   net$columns <- within
@@ -90,12 +93,12 @@ demean_by_fixest <- function(columns, effects, weights, threads) {
 
 # Whether each column's group means have a sum of squares below its `goal`. It is tried against arbitrary levels of
 # each effect, which costs a fraction of summing it by group.
-is_demeaned <- function(within, effects, weights, goal) {
-  all(vapply(effects, function(effect) {
+are_demeaned <- function(within, effects, weights, goal) {
+  Reduce(`&`, lapply(effects, function(effect) {
     masses <- rough_masses(effect, weights)
     arbitrary <- sin(seq_along(masses)^2) * sqrt(2 / masses)
-    isTRUE(all(crossprod(within, times_slope(times_weights(arbitrary[effect], weights), effect))^2 < goal))
-  }, TRUE))
+    (crossprod(within, times_slope(times_weights(arbitrary[effect], weights), effect))^2 < goal) %in% TRUE
+  }))
 }
 
 # Conjugate gradients on all columns at once, until the group means' sum of squares is below `goal`.
