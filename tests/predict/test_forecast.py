@@ -124,6 +124,26 @@ def test_intervals_cover_when_units_share_the_shocks_of_few_periods():
     assert np.mean(covered) == pytest.approx(0.9, abs=0.05)
 
 
+def test_intervals_cover_after_the_errors_have_grown():
+    steps = np.random.default_rng(0).normal(size=(300, 20)) * np.where(np.arange(20) < 16, 1, 2)
+    values = 100 + steps.cumsum(axis=1)
+    rows = pp.forecast(pp.Panel(long(values), "id", "t"), "y", horizon=3, model="persistence").predictions
+    truth = norm(values[:, -1].repeat(3), 2 * np.sqrt(np.tile([1, 2, 3], 300)))
+    assert np.mean(truth.cdf(rows["high"]) - truth.cdf(rows["low"])) == pytest.approx(0.9, abs=0.03)
+
+
+def test_intervals_cover_when_the_size_of_the_errors_varies_over_few_periods():
+    rng, covered = np.random.default_rng(0), []
+    cells = pd.MultiIndex.from_product([range(50), range(4)], names=["unit", "wave"]).to_frame(index=False)
+    cells = cells.assign(predicted=10.0, horizon=1, volatility=np.nan, lowest=-np.inf, highest=np.inf)
+    is_test, scales = cells["wave"] == 3, np.exp(0.6 * norm.ppf(np.arange(0.005, 1, 0.01)))
+    for _ in range(200):
+        rows = cells.assign(actual=rng.normal(10, rng.choice(scales, 4)[cells["wave"]]))
+        low, high = conformal_bounds(rows[~is_test], rows[is_test], 0.9, True)
+        covered.append(np.mean(norm.cdf(high[0], 10, scales) - norm.cdf(low[0], 10, scales)))
+    assert np.mean(covered) == pytest.approx(0.9, abs=0.025)
+
+
 def test_intervals_follow_a_units_volatility_and_keep_to_the_range():
     noise = np.random.default_rng(0).normal(size=(100, 15)) * np.repeat([0.01, 0.2], 50)[:, None]
     data = long((0.5 + noise.cumsum(axis=1)).clip(0, 1))

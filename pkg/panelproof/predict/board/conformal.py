@@ -8,6 +8,7 @@ from scipy.special import ndtri, stdtrit
 USUAL_GROWTH = 0.6
 PRIOR_ROWS = 3
 FEWEST_DF = 2
+MEMORY = 0.5  # the weight of a backtest against the next one
 
 
 def conformal_bounds(
@@ -26,9 +27,23 @@ def conformal_bounds(
     half = (scores[rank - 1] if rank <= len(scores) else np.inf) * spread[len(errors) :]
     # Release 0.1.0 saved no waves.
     if forecasts and "wave" in calibration:
-        half *= _for_few_periods(calibration, scaled, test["horizon"].to_numpy(), level)
+        # Capped, so that one wild error neither hides what the others share nor passes for a wild period.
+        capped = scaled.clip(-3, 3)
+        half *= _for_recent_errors(calibration, capped)
+        half *= _for_few_periods(calibration, capped, test["horizon"].to_numpy(), level)
     predicted, limits = test["predicted"].to_numpy(), test[["lowest", "highest"]].to_numpy().T
     return (predicted - half).clip(*limits), (predicted + half).clip(*limits)
+
+
+def _for_recent_errors(calibration: pd.DataFrame, errors: np.ndarray) -> float:
+    """The factor by which the latest errors exceed the usual ones. It is at least 1, since a calm may not last."""
+    # Only the shortest horizon tells in which period an error arose.
+    shortest = (calibration["horizon"] == calibration["horizon"].min()).to_numpy()
+    _, wave = np.unique(calibration["wave"].to_numpy()[shortest], return_inverse=True)
+    sizes = np.abs(errors[shortest])
+    if not sizes.any():
+        return 1.0
+    return max(float(np.average(sizes, weights=MEMORY ** (wave.max() - wave)) / sizes.mean()), 1.0)
 
 
 def _for_few_periods(
@@ -36,20 +51,34 @@ def _for_few_periods(
 ) -> np.ndarray:
     """The factor by which Student's t is wider than the normal, at each horizon.
 
-    However many units there are, the part of the error that they share has been seen once in each period, and
-    only once in every h periods by forecasts h ahead, which overlap. The degrees of freedom are Satterthwaite's.
+    However many units there are, what their errors share, in sign or in size, has been seen once in each period,
+    and only once in every h periods by forecasts h ahead, which overlap. The degrees of freedom are Satterthwaite's.
     """
-    # Capped, so that one wild error does not hide what the others share.
-    errors = errors.clip(-3, 3)
+    doubt = max(_correlation(calibration, errors) ** 2, _unsteadiness(calibration, errors))
+    if doubt == 0:
+        return np.ones(len(horizons))
+    distinct, which = np.unique(horizons, return_inverse=True)
+    df = np.maximum(calibration["wave"].nunique() / distinct, 1) / doubt
+    return stdtrit(np.maximum(df, FEWEST_DF), (1 + level) / 2)[which] / ndtri((1 + level) / 2)
+
+
+def _correlation(calibration: pd.DataFrame, errors: np.ndarray) -> float:
+    """That of two units' errors at the same period and horizon, held between 0 and 1."""
     cell = calibration.groupby(["wave", "horizon"]).ngroup().to_numpy()
     sizes, squares = np.bincount(cell), errors @ errors
     products = np.sum(np.bincount(cell, errors) ** 2) - squares
     if products <= 0 or sizes.max() == 1:
-        return np.ones(len(horizons))
-    shared = min(products / (sizes @ (sizes - 1)) / (squares / len(errors)), 1)
-    distinct, which = np.unique(horizons, return_inverse=True)
-    df = np.maximum(calibration["wave"].nunique() / distinct, 1) / shared**2
-    return stdtrit(np.maximum(df, FEWEST_DF), (1 + level) / 2)[which] / ndtri((1 + level) / 2)
+        return 0.0
+    return float(min(products / (sizes @ (sizes - 1)) / (squares / len(errors)), 1))
+
+
+def _unsteadiness(calibration: pd.DataFrame, errors: np.ndarray) -> float:
+    """One over the degrees of freedom of a chi-squared that varies as the periods' mean squared errors do."""
+    _, wave, sizes = np.unique(calibration["wave"], return_inverse=True, return_counts=True)
+    if len(sizes) == 1 or not errors.any():
+        return 0.0
+    relative = np.bincount(wave, errors**2) / sizes / np.mean(errors**2)
+    return float(np.cov(relative, aweights=sizes) / 2)
 
 
 def _expected_errors(rows: pd.DataFrame, errors: np.ndarray, forecasts: bool) -> np.ndarray:

@@ -115,7 +115,7 @@ class Forecast(Summarised, Described):
             yield (
                 f"The {100 * about['level']:g}% intervals are conformal, from {about['backtests']:,} backtest "
                 "errors, scaled by each unit's size and volatility and by the horizon, and widened as far as "
-                "the units share the errors of few periods."
+                "the latest errors exceed the usual ones and the units share the errors of few periods."
             )
         yield from about["notes"]
         yield software(about["versions"])
