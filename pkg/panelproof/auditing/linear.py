@@ -14,7 +14,8 @@ from panelproof.auditing.recipes import COUNTS, GROUP_FACTORS, SAMPLES, Recipe, 
 from panelproof.engines.python.absorb import Absorber
 from panelproof.engines.python.design import fill_columns
 from panelproof.engines.python.sample import Sample, combine
-from panelproof.estimators.linear.fit import LinearFit, Method, fit_model
+from panelproof.estimators.linear.fit import LinearFit, Method
+from panelproof.estimators.linear.fitting import fit_model
 from panelproof.estimators.linear.in_python.covariance import count_parameters
 from panelproof.estimators.linear.records import CovarianceRequest
 from panelproof.formula.binding import bind

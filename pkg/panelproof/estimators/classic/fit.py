@@ -23,7 +23,8 @@ from panelproof.estimators.common.fit import RegressionFit
 from panelproof.estimators.common.outcome_lags import outcome_lags
 from panelproof.estimators.common.prediction import Params
 from panelproof.estimators.linear.covariance_options import choose_covariance, describe_covariance
-from panelproof.estimators.linear.fit import LinearFit, Method, fit_model
+from panelproof.estimators.linear.fit import LinearFit, Method
+from panelproof.estimators.linear.fitting import fit_model
 from panelproof.estimators.linear.records import CovarianceRequest
 from panelproof.estimators.linear.specification import SpecificationTest
 from panelproof.formula.binding import Clusters, as_data, bind, with_clusters

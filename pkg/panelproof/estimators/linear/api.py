@@ -6,7 +6,8 @@ from typing import Any
 from panelproof.estimators.common.checking import check_engine
 from panelproof.estimators.linear import sunab
 from panelproof.estimators.linear.covariance_options import choose_covariance, unit_of
-from panelproof.estimators.linear.fit import LinearFit, Method, fit_model
+from panelproof.estimators.linear.fit import LinearFit, Method
+from panelproof.estimators.linear.fitting import fit_model
 from panelproof.estimators.linear.records import CovarianceRequest
 from panelproof.estimators.linear.several import Arguments, Plan, prepare_fits
 from panelproof.formula.binding import Clusters, bind, check_parts

@@ -9,7 +9,8 @@ import pandas as pd
 
 from panelproof.errors import EstimationError, PanelproofError
 from panelproof.estimators.common.checking import Once
-from panelproof.estimators.linear.fit import LinearFit, Method, fit_model
+from panelproof.estimators.linear.fit import LinearFit, Method
+from panelproof.estimators.linear.fitting import fit_model
 from panelproof.estimators.linear.in_python.fitting import PythonLinear
 from panelproof.estimators.linear.in_python.sharing import SharedWork
 from panelproof.estimators.linear.in_r import RLinear, fit_together

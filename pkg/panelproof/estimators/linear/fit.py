@@ -1,27 +1,25 @@
 """The result of feols, fepois and lsdv."""
 
-import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
 from panelproof.engines.python.sample import Sample
 from panelproof.errors import EstimationError, OptionError, warn
-from panelproof.estimators.common.checking import Checked, run_checked
+from panelproof.estimators.common.checking import Checked
 from panelproof.estimators.common.checks import close
 from panelproof.estimators.common.fit import RegressionFit
 from panelproof.estimators.common.prediction import Params, Rows
-from panelproof.estimators.common.reading_checks import prepare_reading
 from panelproof.estimators.linear import default_test, diagnostics, few_clusters, instruments
 from panelproof.estimators.linear import describe as describe
 from panelproof.estimators.linear import fixed_effects as effects
-from panelproof.estimators.linear.checks import compare_fits
-from panelproof.estimators.linear.covariance_options import choose_covariance, describe_covariance
+from panelproof.estimators.linear.covariance_options import choose_covariance
 from panelproof.estimators.linear.cross_dependence import cross_dependence
+from panelproof.estimators.linear.fitting import Answer, ask_engines, fit_model
 from panelproof.estimators.linear.in_python.fitting import PythonLinear
 from panelproof.estimators.linear.in_r import RLinear
 from panelproof.estimators.linear.records import (
@@ -38,18 +36,14 @@ from panelproof.estimators.linear.specification import SpecificationTest
 from panelproof.formula.binding import Clusters, with_clusters
 from panelproof.formula.labels import Labeller
 from panelproof.formula.model import BoundModel, Grouping
-from panelproof.progress import showing_time
 from panelproof.results.cautions import Caution
 from panelproof.results.estimates import Estimates
-from panelproof.results.fit import coefficient_fields
 from panelproof.results.script import Script
-from panelproof.results.verification import Check, Provenance
+from panelproof.results.verification import Check
 from panelproof.results.wald import Test
 
 if TYPE_CHECKING:
     from panelproof.estimators.linear.few_clusters import ClusterInfluence
-
-Answer = TypeVar("Answer")
 
 _FAMILIES = {
     "feols": ("gaussian", "identity"),
@@ -85,82 +79,6 @@ class Method:
         family, link = _FAMILIES[self.estimator]
         title = "Two-stage least squares" if fields["model"].endogenous else describe.TITLES[self.estimator]
         return LinearFit(title=title, family=family, link=link, **fields)
-
-
-def _ask(
-    model: BoundModel,
-    method: Method,
-    engine: str,
-    verify: bool,
-    question: Callable[[Any], Answer],
-    compare: Callable[[Answer, Answer], Sequence[Check]],
-) -> Checked[Answer]:
-    def in_python() -> Answer:
-        answer = question(method.in_python(model))
-        if verify:
-            prepare_reading(model)
-        return answer
-
-    # The clock costs a thread, which a small fit in Python would feel.
-    is_quick = model.n_rows < 20_000 and engine == "python" and not verify
-    with contextlib.nullcontext() if is_quick else showing_time(method.estimator):
-        return run_checked(
-            engine,
-            verify,
-            in_r=lambda: question(method.in_r(model)),
-            in_python=in_python,
-            compare=compare,
-        )
-
-
-def fit_model(
-    model: BoundModel,
-    method: Method,
-    request: CovarianceRequest,
-    engine: str,
-    verify: bool,
-    quiet: bool = False,
-) -> "LinearFit":
-    """`quiet` holds back the warnings about the data, for a variation of a fit that has given them."""
-    first = _fit_under(model, method, method.first_request(request), engine, verify)
-    under = partial(_fit_under, model, method, engine=engine, verify=first._checks_answers)
-    fit = default_test.holding_its_size(first, under)
-    if fit.verify != verify:
-        # The other engine could not check the first fit, and has said so once.
-        fit = replace(fit, verify=verify, verification=first.verification)
-    fit = instruments.robust_to_weakness(fit)
-    if not quiet:
-        fit.give_warnings()
-    return fit
-
-
-def _fit_under(
-    model: BoundModel, method: Method, request: CovarianceRequest, engine: str, verify: bool
-) -> "LinearFit":
-    if request.kind in ("CR2", "CR3") and len(model.clusters) > 1:
-        raise OptionError(
-            f"{request.kind} is one-way. Give one cluster= column, or use CR1 or the wild bootstrap."
-        )
-    if request.kind in SERIAL and model.source.grid:
-        model.source.grid.require_step(f"vcov={request.kind!r}")
-    (estimate, covariance), other, verification = _ask(
-        model, method, engine, verify, lambda on: on.fit(request), partial(compare_fits, model)
-    )
-    versions = estimate.versions | (other[0].versions if other else {})
-    return method.result(
-        estimator=method.estimator,
-        **coefficient_fields(model, estimate.keys, estimate.coef, covariance.matrix, covariance.df),
-        covariance=describe_covariance(model, request, covariance),
-        used=estimate.used,
-        dropped=estimate.dropped,
-        collinear=tuple(map(model.column_name, estimate.collinear)),
-        verification=verification,
-        provenance=Provenance(engine, method.credit(engine, request.kind), versions),
-        request=request,
-        verify=verify,
-        estimate=estimate,
-        details=covariance,
-    )
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -298,7 +216,7 @@ class LinearFit(RegressionFit):
         self, question: Callable[[Any], Answer], compare: Callable[[Answer, Answer], Sequence[Check]]
     ) -> Checked[Answer]:
         """Put a question to the fit's engine and, if the fit was verified, to the other."""
-        return _ask(self.model, self.method, self.engine, self._checks_answers, question, compare)
+        return ask_engines(self.model, self.method, self.engine, self._checks_answers, question, compare)
 
     def refit(self, model: BoundModel, request: CovarianceRequest | None = None) -> "LinearFit":
         """A variation of the model, under this fit's options."""

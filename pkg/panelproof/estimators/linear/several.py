@@ -23,7 +23,8 @@ from panelproof.estimators.common.checking import check_engine
 from panelproof.estimators.common.prediction import group_labels
 from panelproof.estimators.linear.batches import Job, fit_here, fit_on_cluster
 from panelproof.estimators.linear.covariance_options import choose_covariance, unit_of
-from panelproof.estimators.linear.fit import LinearFit, Method, fit_model
+from panelproof.estimators.linear.fit import LinearFit, Method
+from panelproof.estimators.linear.fitting import fit_model
 from panelproof.estimators.linear.records import CovarianceRequest
 from panelproof.formula.binding import check_parts, grouping_by, open_data
 from panelproof.formula.model import BoundModel, RawColumn, spell_level
