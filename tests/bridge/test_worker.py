@@ -29,6 +29,7 @@ from support.panels import simulate
 EXTRA_R = """
 echo <- function(value) value
 spin <- function(started) { file.create(started); until <- Sys.time() + 30; while (Sys.time() < until) 1 }
+blas_threads <- function() Sys.getenv("OPENBLAS_NUM_THREADS")
 leave <- function() quit(status = 3)
 chatter <- function() { print("noise"); cat("more"); message("note"); 1 }
 complain <- function(model) { warning("v0002_l2_ is odd"); stop("v0001_ is worse") }
@@ -96,6 +97,10 @@ def test_arrays_arrive_exactly(value):
     np.testing.assert_array_equal(
         client.call("echo", {"value": {"inner": [value]}})["inner"][0], value, strict=True
     )
+
+
+def test_rs_blas_has_one_thread_unless_the_user_chose_more():
+    assert client.call("blas_threads", {}) == [os.environ.get("OPENBLAS_NUM_THREADS", "1")]
 
 
 def test_eight_threads():

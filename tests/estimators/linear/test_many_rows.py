@@ -71,6 +71,19 @@ def test_awkward_fits_are_finished(frame, formula):
     assert max(check.difference for check in fit.verification.checks) < 1e-7
 
 
+def test_only_some_columns_may_need_finishing(frame):
+    def within(columns):
+        return (columns - columns.groupby(frame["id"]).transform("mean")).to_numpy()
+
+    dummies = within(pd.get_dummies(frame[["firm", "year"]].astype(str), dtype=float))
+    columns = within(frame[["z", "x", "y"]])
+    net = columns - dummies @ np.linalg.lstsq(dummies, columns)[0]
+    fit = pp.feols("y ~ z + x | id + firm + year", frame.assign(z=net[:, 0]), verify=False)
+    coef = np.linalg.lstsq(net[:, :2], net[:, 2])[0]
+    np.testing.assert_allclose(fit.coef, coef, rtol=1e-9)
+    np.testing.assert_allclose(fit.residuals, net[:, 2] - net[:, :2] @ coef, atol=1e-8)
+
+
 def test_sparse_tables_project_as_dummies_do():
     rng, n = np.random.default_rng(1), 400
     first, second, third = (combine([rng.integers(levels, size=n)]) for levels in (60, 45, 7))
