@@ -6,7 +6,9 @@ from sklearn.metrics import mean_absolute_error, r2_score, root_mean_squared_err
 
 import panelproof as pp
 from panelproof.errors import OptionError, UnsupportedError
+from panelproof.predict.board import scoring
 from panelproof.predict.board.scoring import Resampling
+from panelproof.predict.inputs.targets import NUMBER
 from support.leakage import simulate
 
 TIME = "time: after 2007"
@@ -32,7 +34,7 @@ def test_scores_are_scikit_learns_on_the_same_rows(board):
         assert score.bias == pytest.approx((rows["predicted"] - rows["actual"]).mean())
 
 
-def test_intervals_match_a_plain_bootstrap_of_units(board):
+def test_intervals_extend_a_plain_bootstrap_of_units(board):
     ols, last = (rows_of(board, model) for model in ("ols", "persistence"))
     members = list(ols.groupby("unit").indices.values())
     squares = [(rows["actual"] - rows["predicted"]).to_numpy() ** 2 for rows in (ols, last)]
@@ -47,7 +49,10 @@ def test_intervals_match_a_plain_bootstrap_of_units(board):
         estimate, n = table.query("model == 'ols'")["rmse"].iloc[0], len(members)
         widening = np.sqrt(n / (n - 1)) * stats.t.ppf(0.975, n - 1) / stats.norm.ppf(0.975)
         expected = estimate + widening * (np.quantile(values, [0.025, 0.975]) - estimate)
-        np.testing.assert_allclose(found, expected, atol=0.29 * values.std())
+        low, high = found - expected
+        assert low < 0.29 * values.std() and high > -0.29 * values.std()
+        # Unseen units can only make a model's own error larger.
+        assert table is not board.scores or abs(low) < 0.29 * values.std()
 
 
 @pytest.mark.parametrize("units", [3, 5, 10])
@@ -57,6 +62,29 @@ def test_two_equal_models_seldom_differ_on_few_units(units):
     rmse = np.sqrt(resampling.totals(squares) / (4 * units))
     _, low, high = resampling.interval(rmse[..., 0] - rmse[..., 1], units).T
     assert 0.03 < np.mean((low > 0) | (high < 0)) < 0.08
+
+
+def test_intervals_hold_the_truth_when_units_are_very_unequal():
+    # Errors scale with a lognormal(0, 1) size, so the true RMSEs are e and 0.8 e.
+    rng, unit, held = np.random.default_rng(11), np.repeat(np.arange(30), 5), []
+    for seed in range(200):
+        errors = rng.normal(size=(2, 150)) * rng.lognormal(size=30)[unit] * [[1], [0.8]]
+        frames = [pd.DataFrame({"unit": unit, "actual": unit, "error": each}) for each in errors]
+        own, gap = (
+            scoring.score(frames, NUMBER, Resampling(0.95, 200, seed), against) for against in (None, 0)
+        )
+        held.append(
+            [own.rmse_low[0] < np.e < own.rmse_high[0], gap.rmse_low[1] < -0.2 * np.e < gap.rmse_high[1]]
+        )
+    assert np.mean(held, axis=0).min() > 0.9
+
+
+@pytest.mark.parametrize("outcome", [0, 1])
+def test_a_share_of_none_or_all_has_the_exact_binomial_interval(outcome):
+    found = scoring.mean_of(np.full(40, float(outcome)), pd.Series(range(40)), Resampling(0.95, 100, 0))
+    np.testing.assert_allclose(
+        found, [outcome, *stats.binomtest(40 * outcome, 40).proportion_ci()], atol=1e-9
+    )
 
 
 def test_a_column_that_is_a_lag_of_the_target_is_treated_as_one():
@@ -107,7 +135,7 @@ def test_a_random_split_flatters_a_forest_that_can_recognise_units():
     splits = [pp.RandomSplit(3), pp.UnitSplit(3)]
     board = pp.compare(pp.Panel(data, "id", "year"), "y", ["size"], ["forest"], split=splits, budget="small")
     (optimism,) = board.optimism().itertuples()
-    assert "interpolation" in optimism.split and optimism.r2_low > 0.5
+    assert "interpolation" in optimism.split and optimism.r2 > 0.9 and optimism.r2_low > 0
 
 
 @pytest.mark.parametrize(

@@ -102,16 +102,20 @@ def test_scores_and_intervals_are_scikit_learns_on_resampled_units(board):
     draws = np.random.default_rng([0, 2]).integers(120, size=(100, 120), dtype=np.int32)
     scores, gaps = (table.set_index("model") for table in (board.scores[:3], board.differences("glm", 0)))
     weights = [None, *(np.bincount(each, minlength=120)[TEST["id"]] for each in draws)]
-    widening = np.sqrt(120 / 119) * stats.t.ppf(0.975, 119) / stats.norm.ppf(0.975)
     for metric, reference in REFERENCES.items():
+        n = TEST.groupby("y")["id"].nunique().min() if metric == "auc" else 120
+        t = np.sqrt(n / (n - 1)) * stats.t.ppf(0.975, n - 1)
         tied, smooth = (
             np.array([reference(TEST["y"], chances, sample_weight=each) for each in weights])
             for chances in (rows_of(board, name)["predicted"] for name in ("persistence", "glm"))
         )
         for table, values in ((scores, tied), (gaps, tied - smooth)):
-            found = table.loc["persistence", [metric, f"{metric}_low", f"{metric}_high"]].astype(float)
-            margins = widening * (np.quantile(values[1:], [0.025, 0.975]) - values[0])
-            np.testing.assert_allclose(found, [values[0], *(values[0] + margins)])
+            found = table.loc["persistence", [metric, f"{metric}_low", f"{metric}_high"]].to_numpy(float)
+            low, high = t / stats.norm.ppf(0.975) * (np.quantile(values[1:], [0.025, 0.975]) - values[0])
+            if table is gaps:
+                margin = t * values[1:].std(ddof=1)
+                low, high = min(low, -margin), max(high, margin)
+            np.testing.assert_allclose(found, values[0] + [0, low, high])
 
 
 def test_scores_by_unit_and_optimism(board):

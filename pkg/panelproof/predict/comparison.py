@@ -149,6 +149,7 @@ def compare(
         "panel": repr(panel),
         "notes": notes,
         "is_widened": True,  # the scores' intervals, unlike those of release 0.1.0
+        "is_stretched": True,  # for unseen units, which earlier boards' scores were not
         "on_changes": [name for name, entry in entries.items() if entry.model.poses_changes],
         "in_forecasts": {name: each.model.in_forecasts for name, each in entries.items()},
         "remarks": {name: entry.model.remark for name, entry in entries.items() if entry.model.remark},

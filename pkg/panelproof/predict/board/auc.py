@@ -21,6 +21,7 @@ class Ranking:
         )
         self._events, self._tied, self._between = events[1::2], others[1::2], others[:-1:2]
         self._totals = events.sum(axis=0), others.sum(axis=0)
+        self.informative_units = min(int(np.count_nonzero(total)) for total in self._totals)
 
     def auc(self, weights: np.ndarray) -> np.ndarray:
         """For each row of `weights`, the chance that an event outranks a non-event. A tie counts half."""

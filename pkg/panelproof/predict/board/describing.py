@@ -22,6 +22,11 @@ _PROBABILITIES = (
     "as baselines, least squares and support vector machines do, a logistic curve fitted to validation rows "
     "within the training data turned it into a probability."
 )
+_STRETCHED = (
+    "Each interval was extended to hold the score that would follow had the sample missed the worst units, in the "
+    "largest share that is plausible at that level."
+)
+_TAIL = " Their losses were extrapolated from a lognormal tail through the largest losses seen."
 
 
 def own_past(board: Results) -> list[str]:
@@ -84,6 +89,8 @@ def sentences(board: Results) -> Iterator[str]:
         f"{metrics} are computed over all test rows, with {100 * about['level']:g}% percentile intervals "
         f"from {about['resamples']:,} resamples of whole units (seed {about['seed']}){widened}."
     )
+    if about.get("is_stretched"):
+        yield _STRETCHED + ("" if board._kind is YES_NO else _TAIL)
     for split, rows in board.scores[board.scores["rmse"].isna()].groupby("split", sort=False):
         yield f'Under "{split}" there is no score for {joined(rows["model"])}.'
     yield from about["notes"]

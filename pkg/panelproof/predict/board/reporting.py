@@ -9,6 +9,7 @@ from panelproof.errors import listing
 from panelproof.predict.board.describing import own_past
 from panelproof.predict.board.plots.parts import metric_name
 from panelproof.predict.board.results import spell
+from panelproof.predict.board.scoring import with_intervals
 from panelproof.predict.inputs.targets import YES_NO
 from panelproof.predict.running.jobs import FAILED, OK, UNSUPPORTED
 from panelproof.report.page import Listing, Picture, Section, cell_text
@@ -70,6 +71,9 @@ def _information(board: "Board") -> list[str]:
     intervals = (
         f"Brackets: {100 * about['level']:g}% intervals from {about['resamples']:,} resamples of whole units."
     )
+    value, low, high = (board.scores[name] for name in with_intervals([board._metric(None)]))
+    if (high - value > 3 * (value - low)).any():
+        intervals += " A long upper end means that few units carry the error, and unseen ones may be worse."
     return [*lines, *about["notes"], intervals]
 
 
