@@ -167,19 +167,21 @@ solve_mixed <- function(problem, terms, request, point, limits, fit) {
   if (request$family == "gaussian") {
     return(mixed_newton(lmer_criterion(problem, terms, request, fit), point))
   }
-  polish <- function(criterion, from) mixed_newton(criterion, approach_optimum(criterion, from))
   criterion <- glmer_criterion(problem, terms, request)
+  has_grid <- length(criterion$likelihood) > 0
+  polish <- if (has_grid) grid_newton else function(criterion, from) mixed_newton(criterion, approach_optimum(criterion, from))
   if (request$family != "negative_binomial" || length(point$log_size)) {
     return(polish(criterion, point))
   }
   # The size is infinite, and the model is the Poisson one, unless a little overdispersion fits better.
   poisson <- glmer_criterion(problem, terms, modifyList(request, list(family = "poisson")))
-  point <- approach_optimum(poisson, point)
+  on_grid <- if (has_grid) grid_newton(poisson, point)
+  point <- if (has_grid) or_else(on_grid$point, point) else approach_optimum(poisson, point)
   value_at <- function(log_size) criterion$evaluate(c(point, list(log_size = log_size)))$value
   value_or_inf <- function(log_size) tryCatch(value_at(log_size), error = function(condition) Inf)
   largest <- log(limits$size * max(1, mean(problem$outcome)))
   if (!(value_at(largest) < poisson$evaluate(point)$value)) {
-    return(mixed_newton(poisson, point))
+    return(if (has_grid) on_grid else mixed_newton(poisson, point))
   }
   candidates <- seq(largest, -1, by = -2)
   polish(criterion, c(point, list(log_size = candidates[which.min(vapply(candidates, value_or_inf, 1))])))

@@ -113,6 +113,11 @@ lmer_criterion <- function(problem, terms, request, fit) {
 }
 
 glmer_criterion <- function(problem, terms, request) {
+  if (request$nagq > 1 && !has_one_intercept(terms)) {
+    laplace <- glmer_criterion(problem, terms, modifyList(request, list(nagq = 1)))
+    link <- laplace$inner$resp$family$link
+    return(grid_criterion(laplace, grid_likelihood(problem, terms, request$family, link, request$nagq)))
+  }
   structure <- lme4_structure(problem, terms, problem$outcome)
   has_size <- request$family == "negative_binomial"
   is_probit <- identical(request$link, "probit")
@@ -185,6 +190,10 @@ glmer_criterion <- function(problem, terms, request) {
   list(
     terms = terms, evaluate = evaluate, inner = inner, random = structure$random,
     row_information = mean_count * (if (request$family == "binomial") 1 - mean_count / mean(problem$weights) else 1),
+    logliks = function(point, clusters) {
+      evaluate(point)
+      cluster_logliks(inner, clusters, request$nagq, exp(or_else(point$log_size, Inf)))
+    },
     directions = function(point) conditional_directions(problem$basis, predictor, information()),
     state = function(point) c(lme4_modes(structure$random, predictor, 1), list(pearson = response$wrss()))
   )
@@ -217,31 +226,6 @@ conditional_directions <- function(basis, predictor, weights) {
   shifts <- penalised_solve(loadings, weights, basis * weights)
   within <- basis - as.matrix(Matrix::crossprod(loadings, shifts))
   backsolve(chol(crossprod(within * sqrt(weights)) + crossprod(shifts)), diag(ncol(basis)))
-}
-
-# A function of the rows' predictors, which gives their scores and curvatures.
-row_derivatives <- function(counts, weights, size, link) {
-  logistic <- function(linear, trials) {
-    means <- trials * plogis(linear)
-    list(score = counts - means, curvature = means * plogis(-linear))
-  }
-  probit <- function(linear) {
-    up <- exp(dnorm(linear, log = TRUE) - pnorm(linear, log.p = TRUE))
-    down <- exp(dnorm(linear, log = TRUE) - pnorm(-linear, log.p = TRUE))
-    failures <- weights - counts
-    list(
-      score = counts * up - failures * down,
-      curvature = counts * up * (up + linear) + failures * down * (down - linear)
-    )
-  }
-  if (is.finite(size)) {
-    return(function(linear) logistic(linear - log(size), counts + weights * size))
-  }
-  switch(
-    link,
-    logit = function(linear) logistic(linear, weights), probit = probit,
-    log = function(linear) list(score = counts - weights * exp(linear), curvature = weights * exp(linear))
-  )
 }
 
 # lme4 finds modes by Fisher scoring, which can fail from afar, and is slow from nearby in the negative binomial and

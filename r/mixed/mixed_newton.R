@@ -2,7 +2,7 @@
 # downwards in every direction, wherever it began, and its last Hessian gives the standard errors.
 
 # `change` holds the coefficients' moves along `directions`, and then the other parameters' in their `scales`.
-move_point <- function(point, change, directions, scales) {
+move_point <- function(point, change, directions, scales, shape = function(factor) lower_triangle(factor)) {
   p <- ncol(directions)
   if (p) point$coef <- point$coef + drop(directions %*% change[seq_len(p)])
   rest <- change[p + seq_along(scales)] * scales
@@ -12,7 +12,7 @@ move_point <- function(point, change, directions, scales) {
     moved <- diag(axes$d, length(axes$d))
     lower <- lower.tri(moved, diag = TRUE)
     moved[lower] <- moved[lower] + rest[seq_len(sum(lower))]
-    point$factors[[at]] <- lower_triangle(axes$u %*% moved)
+    point$factors[[at]] <- shape(axes$u %*% moved)
     rest <- rest[-seq_len(sum(lower))]
   }
   if (length(rest)) point$log_size <- point$log_size + rest

@@ -69,8 +69,7 @@ kenward_roger <- function(problem, terms, found) {
 outermost_groups <- function(terms) {
   groupings <- lapply(terms, `[[`, "groups")
   coarsest <- groupings[[which.min(vapply(groupings, max, 1))]]
-  is_inside <- function(groups) all(coarsest == coarsest[match(groups, groups)])
-  if (all(vapply(groupings, is_inside, TRUE))) coarsest
+  if (all(vapply(groupings, lies_within, TRUE, coarsest))) coarsest
 }
 
 # The derivatives of the coefficients and the variances in the optimiser's parameters.
@@ -89,7 +88,7 @@ with_clusters <- function(estimate, problem, terms, request, found) {
   random <- found$criterion$random
   crossing <- crossing_effects(random$flist, random$Gp, clusters)
   if (request$family != "gaussian" && !any(crossing)) {
-    return(with_likelihood_sandwich(estimate, problem, terms, request, found, clusters))
+    return(with_likelihood_sandwich(estimate, problem, terms, found, clusters))
   }
   found$criterion$evaluate(found$point)
   clustered <- working_sandwich(
@@ -101,7 +100,7 @@ with_clusters <- function(estimate, problem, terms, request, found) {
   estimate
 }
 
-with_likelihood_sandwich <- function(estimate, problem, terms, request, found, clusters) {
+with_likelihood_sandwich <- function(estimate, problem, terms, found, clusters) {
   on_basis <- derivatives_at(found, function(point) point$coef)
   inner <- found$criterion$inner
   fixed <- seq_len(nrow(on_basis))
@@ -109,10 +108,7 @@ with_likelihood_sandwich <- function(estimate, problem, terms, request, found, c
   columns <- problem$basis %*% directions
   by_row <- found$criterion$evaluate(found$point, with_gradient = TRUE)$by_row
   working <- working_rows(columns, inner, clusters)
-  logliks <- function(point) {
-    found$criterion$evaluate(point)
-    cluster_logliks(inner, clusters, request$nagq, exp(or_else(point$log_size, Inf)))
-  }
+  logliks <- function(point) found$criterion$logliks(point, clusters)
   scores <- if (length(by_row)) {
     cbind(rowsum(columns * by_row, clusters), derivatives_at(found, logliks, -fixed))
   } else {

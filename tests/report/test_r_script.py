@@ -284,7 +284,7 @@ def test_a_result_with_no_model_supplies_its_own_script(tmp_path):
 
 @pytest.mark.parametrize("slopes", [False, True])
 def test_the_helpers_define_each_name_once_and_use_no_unknown_one(slopes):
-    files = [path for path in HELPERS.glob("*.R") if path.stem != "slopes"]
+    files = [path for path in HELPERS.glob("*.R") if path.stem not in ("slopes", "grid")]
     files += [HELPERS / "../mixed/mixed_clusters.R", *[HELPERS / "slopes.R"] * slopes]
     found = run_r(f"""
         files <- c({", ".join(json.dumps(str(path)) for path in files)})

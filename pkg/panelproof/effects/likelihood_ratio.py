@@ -16,9 +16,11 @@ from panelproof.estimators.common.in_python.problem import outcome_and_weights
 from panelproof.estimators.gee.fit import GeeFit
 from panelproof.estimators.mixed.api import refit
 from panelproof.estimators.mixed.fit import GlmmFit
+from panelproof.estimators.mixed.records import GRID_LADDER, has_grid
 from panelproof.results.cautions import Caution
 from panelproof.results.summary import Summarised, Summary, lay_out
 
+_GRID_ERROR = 0.5
 _FEW_DEGREES = 30
 _ROUNDING = 1e-4  # in the statistic
 
@@ -101,7 +103,8 @@ def lr_test(smaller: Any, larger: Any) -> LikelihoodRatio:
     df, statistic = rows[1][0] - rows[0][0], 2 * (rows[1][1] - rows[0][1])
     if df < 1:
         raise OptionError("The two fits are of the same model, so there is nothing to test.")
-    if statistic < -100 * _ROUNDING:
+    # On a grid, the estimates are where the score is zero, which is a little off the highest value.
+    if statistic < -(_GRID_ERROR if has_grid(larger.model, larger.nagq) else 100 * _ROUNDING):
         raise EstimationError(
             "The larger model fits worse, so it is not at its maximum. Simplify its random effects."
         )
@@ -188,9 +191,20 @@ def _on_one_likelihood(smaller: RegressionFit, larger: GlmmFit) -> tuple[Regress
         return smaller, refit(larger, False, larger.nagq)
     columns = [fill_columns(Sample(fit.model, fit.used), fit.keys) for fit in (smaller, larger)]
     reml = smaller.reml and larger.reml and np.array_equal(columns[0], columns[1])
-    # Only a single intercept allows more than one point, and the smaller model has no more effects.
-    nagq = max(smaller.nagq, larger.nagq) if larger.random_keys == [[()]] else 1
+    nagq = _shared_points(smaller, larger)
     return refit(smaller, reml, nagq), refit(larger, reml, nagq)
+
+
+def _shared_points(smaller: GlmmFit, larger: GlmmFit) -> int:
+    if larger.random_keys == [[()]]:
+        return max(smaller.nagq, larger.nagq)
+    if larger.nagq == 1 or smaller.random_keys == larger.random_keys:
+        return larger.nagq
+    # The smaller model could put on its grid a grouping that the larger approximates.
+    if larger.off_grid:
+        return 1
+    # The grids' errors differ between the models, so they get the finer one, which checked the fit.
+    return GRID_LADDER[GRID_LADDER.index(larger.nagq) + 1] if larger.nagq_auto else larger.nagq
 
 
 def _parameters_and_loglik(fit: RegressionFit) -> tuple[int, float]:

@@ -213,8 +213,7 @@ def test_the_caterpillar_shows_each_group_in_order():
     ("formula", "options", "error", "words"),
     [
         ("gaussian ~ x", {}, FormulaError, "needs a random effect"),
-        ("gaussian ~ x + (1 | id)", {"nagq": 5}, OptionError, "single random intercept"),
-        ("poisson ~ x + (x | id)", {"family": "poisson", "nagq": 5}, OptionError, "single random intercept"),
+        ("gaussian ~ x + (1 | id)", {"nagq": 5}, OptionError, "other than gaussian"),
         ("poisson ~ x + (1 | id)", {"family": "poisson", "nagq": 0}, OptionError, "from 1 to 100"),
         ("poisson ~ x + (1 | id)", {"family": "poisson", "reml": True}, OptionError, "gaussian"),
         ("gamma ~ x + (1 | id)", {"family": "poisson"}, DataError, "whole numbers"),

@@ -85,6 +85,10 @@ def mixed(model: BoundModel, family: str, points: int, kenward_roger: bool) -> f
     # Whatever cuts across the term with most groups fills in a dense matrix.
     crossed = _crossed_effects(model, widths, sizes)
     evaluation = rows * 1e-7 * sum(widths) + 1e-10 * crossed**3
+    if points > 1 and widths != [1]:
+        inner = sum(w for w, each in zip(widths, sizes, strict=True) if len(each) == max(map(len, sizes)))
+        passes = 1 if inner == sum(widths) else 8
+        return (15 + 3 * (columns + variances)) * passes * (rows * (3e-7 + 3e-8 * points**inner) + evaluation)
     if family != "gaussian":
         # Without a gradient, the Hessian takes an evaluation for each pair of parameters.
         evaluations = 30 + 4 * columns if widths == [1] else 100 + 3 * (columns + variances) ** 2

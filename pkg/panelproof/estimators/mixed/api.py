@@ -10,7 +10,6 @@ from panelproof.errors import FormulaError, OptionError, check_choice
 from panelproof.estimators.common.binary_outcome import with_binary_outcome
 from panelproof.estimators.common.checking import check_engine
 from panelproof.estimators.common.glm_fit import choose_family, common_fields, is_after_selection
-from panelproof.estimators.common.records import has_one_intercept
 from panelproof.estimators.mixed.engines import run_mixed
 from panelproof.estimators.mixed.fit import GlmmFit
 from panelproof.estimators.mixed.inference import (
@@ -26,6 +25,7 @@ from panelproof.estimators.mixed.records import (
     MIXED_LINKS,
     MixedEstimate,
     MixedRequest,
+    has_grid,
 )
 from panelproof.formula.binding import bind, check_parts
 from panelproof.formula.model import BoundModel
@@ -64,12 +64,12 @@ def glmm(
             the trials behind a share in the binomial, and multiples of a row's likelihood for counts.
         offset: A column, an expression such as "log(exposure)" or an array, on the link's scale.
         subset: The rows to fit: a condition such as "year >= 2004", or a mask. The others still serve as lags.
-        nagq: The number of quadrature points, where 1 is the Laplace approximation. "auto" adds points until
-            the estimates stop moving. Only a single random intercept allows more than one.
+        nagq: The number of quadrature points for each effect of the finest grouping, where 1 is lme4's Laplace
+            approximation. "auto" adds points until the estimates stop moving.
         reml: For the Gaussian family: REML, the default, or with False maximum likelihood.
         vcov: "model", "cluster" (by the outermost groups) or, outside the Gaussian family, "scaled" (by the
             dispersion). By default "model", unless counts are overdispersed or a term's estimate varies between
-            groups by more than the model allows. The default also allows for the Laplace approximation's bias.
+            groups by more than the model allows.
         df: In the Gaussian family "satterthwaite", the default, or "kenward-roger". In others "between-within".
             "z" gives z tests in any. In the Gaussian family, naming one keeps the errors model-based.
         engine: "r" or "python": which gives the answer.
@@ -145,11 +145,10 @@ def _fit(
             model,
             reported,
             engine,
-            _credit(model, request, inference),
+            _credit(model, request, inference, estimate.nagq),
             coefficient_df(model, estimate, inference),
         ),
-        covariance=_describe_covariance(model, estimate, inference)
-        + (", plus the squared bias of the Laplace approximation" if inference.laplace else ""),
+        covariance=_describe_covariance(model, estimate, inference),
         inference=inference,
         family=family,
         link=link,
@@ -182,18 +181,20 @@ def _describe_covariance(model: BoundModel, estimate: MixedEstimate, inference: 
     )
 
 
-def _credit(model: BoundModel, request: MixedRequest, inference: Inference) -> str:
+def _credit(model: BoundModel, request: MixedRequest, inference: Inference, points: int) -> str:
     if not model.random_effects:
         return "MASS::glm.nb, with panelproof's own standard errors in R"
     if request.df == "kenward-roger":
         return "lme4's likelihood and pbkrtest's covariance, with panelproof's own optimiser in R"
+    if has_grid(model, points):
+        return "panelproof's own quadrature and standard errors in R, starting from lme4's fit"
     has_lmers_errors = request.family == "gaussian" and inference.vcov == "model"
     own = "optimiser and " + ("degrees of freedom" if has_lmers_errors else "standard errors")
     return f"lme4's likelihood, with panelproof's own {own} in R"
 
 
 def _points(nagq: int | str, family: str, model: BoundModel) -> int | None:
-    allowed = family != "gaussian" and has_one_intercept(model)
+    allowed = family != "gaussian" and bool(model.random_effects)
     if isinstance(nagq, str) and nagq.lower() == "auto":
         return None if allowed else 1
     if (
@@ -206,6 +207,6 @@ def _points(nagq: int | str, family: str, model: BoundModel) -> int | None:
         )
     if nagq != 1 and not allowed:
         raise OptionError(
-            f"nagq={nagq} needs a single random intercept and a family other than gaussian. Leave it out."
+            f"nagq={nagq} needs a random effect and a family other than gaussian. Leave it out."
         )
     return int(nagq)

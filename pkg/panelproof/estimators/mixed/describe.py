@@ -7,7 +7,7 @@ import numpy as np
 
 from panelproof.engines.python.design import fill_columns
 from panelproof.engines.python.sample import Sample
-from panelproof.errors import joined, listing
+from panelproof.errors import counted, joined, listing
 from panelproof.estimators.common.cautions import few_clusters, lagged_outcome, without_tests
 from panelproof.estimators.mixed.degrees_of_freedom import mostly_between
 from panelproof.estimators.mixed.inference import describe_excess
@@ -46,17 +46,19 @@ def cautions(fit: "GlmmFit") -> Iterator[Caution]:
             "The counts are not overdispersed, so the size is infinite and this is the Poisson fit.",
             is_warned=True,
         )
-    if fit.family == "binomial" and fit.nagq == 1 and fit.icc > _ALL_BUT_SEPARATED:
+    is_unchecked = fit.family == "binomial" and fit.nagq == 1 and not fit.nagq_auto
+    if is_unchecked and fit.icc > _ALL_BUT_SEPARATED:
         yield Caution(
             "The random effects all but separate the outcome, and there the Laplace approximation fails. "
-            "Simplify them to one intercept with nagq='auto', or use gee.",
+            "Leave out nagq, or use gee.",
             failure="approximation failed",
             is_warned=True,
         )
     if not fit.converged:
         yield Caution(
-            f"The quadrature did not converge: at {fit.nagq} points the estimates were not seen to have stopped "
-            "moving. The random effect is too large for these groups; gee does not depend on it.",
+            f"The quadrature did not converge: at {counted(fit.nagq, 'point')} the estimates were not seen to have "
+            "stopped moving. The random effects are too large or too many for these groups. Simplify them, or use "
+            "gee, which does not depend on them.",
             failure="not converged",
             is_warned=True,
         )
@@ -79,17 +81,7 @@ def cautions(fit: "GlmmFit") -> Iterator[Caution]:
         yield Caution(
             f"These model-based errors may be too small: {why}. Leave out df= for clustered errors."
         )
-    if laplace := fit.inference.laplace:
-        sds = joined(f"{sd:.2g}" for sd in laplace.sds)
-        yield Caution(
-            "The groups have too few rows for the Laplace approximation. The coefficients' tests and intervals allow "
-            f"for its bias. By quadrature, the effects of {laplace.grouping} have a standard deviation nearer {sds}."
-        )
-    elif (
-        fit.family == "binomial"
-        and fit.nagq == 1
-        and not (fit._has_counts or fit.inference.is_laplace_checked)
-    ):
+    if is_unchecked and not fit._has_counts:
         yield Caution(
             "The Laplace approximation is biased where a binary outcome has few rows in each group."
         )
@@ -120,6 +112,8 @@ def fitting_sentences(fit: "GlmmFit") -> Iterator[str]:
     how = "restricted maximum likelihood" if fit.reml else "maximum likelihood"
     if fit.nagq > 1:
         how += f", with adaptive Gauss-Hermite quadrature on {fit.nagq} points"
+        if fit.off_grid:
+            how += f" and, for {joined(fit.off_grid)}, the Laplace approximation"
     elif fit.family != "gaussian":
         how += ", with the Laplace approximation"
     groups = joined(f"{count:,} groups of {label}" for label, count in fit.n_groups.items())

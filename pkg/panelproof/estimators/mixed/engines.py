@@ -8,6 +8,7 @@ from panelproof.engines.r import client
 from panelproof.engines.threads import one_blas_thread
 from panelproof.errors import EstimationError, LimitError
 from panelproof.estimators.common.checking import Checked, Once, run_checked
+from panelproof.estimators.common.records import has_one_intercept
 from panelproof.estimators.mixed import in_r as in_r
 from panelproof.estimators.mixed.checks import compare_mixed, have_same_layout
 from panelproof.estimators.mixed.in_python.fitting import fit_mixed
@@ -87,7 +88,9 @@ class _Search:
         request = self._request
         if request.nagq is None:
             python = self.python.answer_if_any()
-            request = request._replace(nagq=python.nagq if python else _POINTS_FOR_R_ALONE)
+            alone = _POINTS_FOR_R_ALONE if has_one_intercept(self._model) else 1
+            self._search_or_refuse()
+            request = request._replace(nagq=python.nagq if python else alone)
         try:
             with client.while_waiting(self._search_or_refuse):
                 own = in_r.fit_mixed(self._model, request, None)

@@ -20,14 +20,16 @@ from panelproof.estimators.mixed import degrees_of_freedom as degrees_of_freedom
 from panelproof.estimators.mixed import describe as describe
 from panelproof.estimators.mixed.in_python.fitting import cluster_information
 from panelproof.estimators.mixed.inference import DF_NAMES, Inference, joint_covariance
+from panelproof.estimators.mixed.levels import are_on_grid
 from panelproof.estimators.mixed.plots import caterpillar
 from panelproof.estimators.mixed.prediction import at_modes, over_posteriors
 from panelproof.estimators.mixed.records import (
-    QUADRATURE_SETTLED,
     Maximum,
     MixedEstimate,
     MixedRequest,
     has_fixed_dispersion,
+    has_grid,
+    settled_below,
 )
 from panelproof.estimators.mixed.roots import lower_root, to_root
 from panelproof.estimators.mixed.script import script
@@ -117,7 +119,19 @@ class GlmmFit(MultilevelFit):
     @property
     def converged(self) -> bool:
         """False where nagq="auto" ran out of points. An optimiser that does not converge is an error."""
-        return bool(self.estimate.quadrature_shift < QUADRATURE_SETTLED)
+        return bool(self.estimate.quadrature_shift < settled_below(self.model, self.nagq))
+
+    @property
+    def off_grid(self) -> list[str]:
+        """The groupings that a fit by quadrature leaves to the Laplace approximation."""
+        if self.nagq == 1:
+            return []
+        sample, groupings = (
+            Sample(self.model, self.used),
+            [block.grouping for block in self.model.random_effects],
+        )
+        on_grid = are_on_grid(list(map(sample.groups, groupings)), list(map(len, self.random_keys)))
+        return list(dict.fromkeys(grouping.label for grouping in itertools.compress(groupings, ~on_grid)))
 
     @property
     def maxima(self) -> pd.DataFrame:
@@ -329,10 +343,11 @@ class GlmmFit(MultilevelFit):
             return "maximum likelihood"
         if self.nagq == 1:
             return "maximum likelihood, Laplace approximation"
-        added = (
-            f" (the last points moved the estimates by {self.estimate.quadrature_shift:.1g} standard errors)"
-        )
-        return f"maximum likelihood, adaptive quadrature with {self.nagq} points" + added * self.nagq_auto
+        method = f"maximum likelihood, adaptive quadrature with {self.nagq} points"
+        if self.nagq_auto:
+            verb = "more would move" if has_grid(self.model, self.nagq) else "the last points moved"
+            method += f" ({verb} the estimates by {self.estimate.quadrature_shift:.1g} standard errors)"
+        return method + "".join(f", Laplace approximation for {label}" for label in self.off_grid)
 
     def _summary_facts(self) -> dict[str, str]:
         spreads = [

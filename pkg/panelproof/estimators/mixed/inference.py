@@ -6,9 +6,7 @@ import numpy as np
 
 from panelproof.engines.python.sample import Sample, combine, is_nested
 from panelproof.errors import OptionError, check_choice
-from panelproof.estimators.common.records import has_one_intercept
 from panelproof.estimators.mixed.degrees_of_freedom import between_within, satterthwaite
-from panelproof.estimators.mixed.laplace_error import LaplaceError, laplace_error
 from panelproof.estimators.mixed.records import (
     Excess,
     MixedEstimate,
@@ -17,7 +15,6 @@ from panelproof.estimators.mixed.records import (
 )
 from panelproof.formula.model import BoundModel
 
-_LAPLACE_MATTERS = 0.25  # standard errors
 _ENOUGH_CLUSTERS = 6  # for a grouping to be preferred to a finer one
 DF_NAMES = {
     "satterthwaite": "Satterthwaite",
@@ -32,8 +29,6 @@ class Inference(NamedTuple):
     df: str = "z"  # a key of DF_NAMES
     reason: str = ""  # why the defaults are not lme4's errors and z tests
     cluster_term: int = 0  # the random term whose groups are the clusters
-    is_laplace_checked: bool = False
-    laplace: LaplaceError | None = None  # where the covariance allows for the approximation's error
 
 
 def check_inference(family: str, reml: bool, vcov: str | None, df: str | None) -> tuple[str, str]:
@@ -113,18 +108,7 @@ def choose_inference(
             )
     if not is_df_named and model.random_effects:
         reasons.append("z tests (df='z') take the variances as known, and reject too often with few groups")
-    # With a single intercept the default is quadrature, so there the approximation was asked for.
-    is_checked = request.vcov == "auto" and request.family == "binomial" and not has_one_intercept(model)
-    laplace = laplace_error(model, estimate, request.link or "logit") if is_checked else None
-    worst = np.abs(laplace.shifts / np.sqrt(np.diag(estimate.vcov))).max() if laplace else 0
-    if worst > _LAPLACE_MATTERS:
-        reasons.append(
-            f"the Laplace approximation biases the coefficients by up to {worst:.2g} standard errors, which "
-            "model-based errors (vcov='model') leave out"
-        )
-    else:
-        laplace = None
-    return Inference(vcov, request.df, "; ".join(reasons), request.cluster_term, is_checked, laplace)
+    return Inference(vcov, request.df, "; ".join(reasons), request.cluster_term)
 
 
 def joint_covariance(estimate: MixedEstimate, inference: Inference) -> np.ndarray | None:
@@ -134,10 +118,7 @@ def joint_covariance(estimate: MixedEstimate, inference: Inference) -> np.ndarra
         joint = estimate.clustered.joint
     elif inference.vcov == "scaled" and joint is not None:
         joint = joint * estimate.dispersion
-    if joint is None or inference.laplace is None:
-        return joint
-    bias = np.pad(inference.laplace.shifts, (0, len(joint) - len(estimate.coef)))
-    return joint + np.outer(bias, bias)
+    return joint
 
 
 def coefficient_df(model: BoundModel, estimate: MixedEstimate, inference: Inference) -> np.ndarray:

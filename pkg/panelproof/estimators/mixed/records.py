@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from panelproof.estimators.common.records import Design
+from panelproof.estimators.common.records import Design, has_one_intercept
 from panelproof.formula.model import BoundModel, ColumnKey
 
 MIXED_LINKS = {
@@ -20,6 +20,11 @@ SINGULAR_BELOW = 1e-4
 # nagq="auto" climbs from one point until a rung moves no estimate by this many standard errors.
 QUADRATURE_LADDER = (5, 9, 15, 25, 41, 65, 99)
 QUADRATURE_SETTLED = 0.01
+# With other random effects, points cost far more. So lme4's Laplace fit stands unless a grid would move it by the first
+# number of standard errors, and a grid stands unless the next would move it by the second.
+GRID_LADDER = (5, 7, 11, 15, 21, 31, 45, 65, 99)
+LAPLACE_SETTLED, GRID_SETTLED = 0.25, 0.1
+MAX_NODES = 20_000  # of a grid
 # A negative binomial whose size is this many times its mean is as good as Poisson.
 POISSON_SIZE = 1e4
 # Log-likelihoods closer than this belong to one maximum.
@@ -94,7 +99,7 @@ class MixedEstimate(NamedTuple):
     nagq: int
     iterations: int
     last_step: float  # the optimiser's, in standard errors
-    quadrature_shift: float = 0.0  # what the last added points moved, in standard errors
+    quadrature_shift: float = 0.0  # between this number of points and its neighbour, in standard errors
     lower_maxima: tuple[Maximum, ...] = ()  # highest first
     # What lme4 reached from its own start: lmer as it stops, or glmer once polished. Minus infinity if it failed.
     unaided_loglik: float | None = None
@@ -108,6 +113,17 @@ class MixedEstimate(NamedTuple):
     @property
     def dispersion(self) -> float:
         return self.pearson / self.pearson_df
+
+
+def has_grid(model: BoundModel, points: int) -> bool:
+    """Whether the quadrature is one that lme4 lacks."""
+    return points > 1 and not has_one_intercept(model)
+
+
+def settled_below(model: BoundModel, points: int) -> float:
+    if has_one_intercept(model):
+        return QUADRATURE_SETTLED
+    return LAPLACE_SETTLED if points == 1 else GRID_SETTLED
 
 
 def has_fixed_dispersion(model: BoundModel, family: str) -> bool:

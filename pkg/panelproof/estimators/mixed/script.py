@@ -1,6 +1,5 @@
 """The R script of a mixed model."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +7,18 @@ import numpy as np
 
 from panelproof.engines.python.sample import Sample, is_nested
 from panelproof.errors import UnsupportedError
+from panelproof.estimators.mixed.records import has_grid
 from panelproof.report.r_script import shared
 from panelproof.report.r_script.spelling import plus, right_side
 from panelproof.report.r_script.variables import Variables
 from panelproof.results.script import Script
+
+_GRID_HELPERS = (
+    "grid",
+    "../core/bridge",
+    "../core/sandwich",
+    *(f"../mixed/mixed_{name}" for name in ("grid", "integrals", "newton", "uncertainty")),
+)
 
 
 def script(fit: Any) -> Script:
@@ -23,9 +30,6 @@ def script(fit: Any) -> Script:
         raise UnsupportedError(
             "glmer weights only part of the negative binomial's likelihood, so this fit has no plain R script."
         )
-    if laplace := fit.inference.laplace:
-        # The script reproduces lme4's errors, before the allowance for its approximation.
-        fit = replace(fit, vcov=fit.vcov - np.outer(laplace.shifts, laplace.shifts))
     v, gaussian, intercept = Variables(fit.model, fit.used), fit.family == "gaussian", () in fit.keys
     # lme4 finds the optimum without derivatives, and glmer's errors by differences.
     tolerance = 1e-4 if gaussian else 2e-3
@@ -42,10 +46,11 @@ def script(fit: Any) -> Script:
         "formula": f"{outcome} ~ {plus(terms + [block['term'] for block in blocks])}",
         "awkward": awkward,
         "gaussian": gaussian,
+        "has_grid": has_grid(fit.model, fit.nagq),
         "two_starts": any(len(component.keys) > 1 for component in components) or len(fit.maxima) > 1,
         "has_size": fit.family == "negative_binomial" and np.isfinite(fit.size),
     }
-    helpers = ("basis", "mixed", "../mixed/mixed_clusters")
+    helpers = ("basis", "mixed", "../mixed/mixed_clusters", *(_GRID_HELPERS if facts["has_grid"] else ()))
     if not blocks:
         return Script(Path(__file__).with_name("pooled.R.jinja"), facts, v.frame(), helpers)
     sample = Sample(fit.model, fit.used)
@@ -68,6 +73,7 @@ def _blocks(fit: Any, v: Variables) -> list[shared.Facts]:
             group = v.derived(group, f"data${group}")
         design = plus(["1" if intercept else "0", *v.terms(component.keys, intercept)])
         awkward = np.linalg.cond(moments) > 30 or shared.is_extreme(np.sqrt(np.diag(moments)), 0.1, 10)
+        awkward |= has_grid(fit.model, fit.nagq) and component.keys != [()]
         basis = v.names.new(f"{group}_slopes") if awkward else None
         blocks.append(
             {

@@ -143,7 +143,7 @@ def group_starts(sizes: np.ndarray) -> np.ndarray:
     return np.concatenate([[0], np.cumsum(sizes)])
 
 
-def group_runs(starts: np.ndarray, width: int) -> list[tuple[int, int]]:
-    """Runs of whole groups, as first and past-the-last, of a few hundred rows or more."""
-    cuts = np.searchsorted(starts, np.arange(0, starts[-1], max(_CELLS_AT_ONCE // width, 512)))
+def group_runs(starts: np.ndarray, width: int, fewest: int = 512) -> list[tuple[int, int]]:
+    """Runs of whole groups, as first and past-the-last, of about the `fewest` rows or more."""
+    cuts = np.searchsorted(starts, np.arange(0, starts[-1], max(_CELLS_AT_ONCE // width, fewest)))
     return list(itertools.pairwise(np.unique(np.append(cuts, len(starts) - 1)).tolist()))

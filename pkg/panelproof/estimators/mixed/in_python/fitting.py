@@ -16,20 +16,20 @@ from panelproof.estimators.common.in_python.problem import (
     usable_sample,
 )
 from panelproof.estimators.common.in_python.terms import Term, build_terms, pack, refuse_unidentified, unpack
+from panelproof.estimators.common.records import has_one_intercept
 from panelproof.estimators.mixed.in_python.clustering import likelihood_sandwich, working_sandwich
 from panelproof.estimators.mixed.in_python.excess import find_excess
 from panelproof.estimators.mixed.in_python.gaussian import Profiled
 from panelproof.estimators.mixed.in_python.kenward_roger import kenward_roger
 from panelproof.estimators.mixed.in_python.likelihood import with_link
 from panelproof.estimators.mixed.in_python.optimiser import Objective, Optimum
-from panelproof.estimators.mixed.in_python.peaks import Landscape, Peak
+from panelproof.estimators.mixed.in_python.peaks import Peak
+from panelproof.estimators.mixed.in_python.points import along_grids, along_ladder
 from panelproof.estimators.mixed.in_python.uncertainty import gaussian_changes, to_reported
 from panelproof.estimators.mixed.in_python.working import working_model
 from panelproof.estimators.mixed.records import (
     FEWEST_CLUSTERS,
     MIXED_LINKS,
-    QUADRATURE_LADDER,
-    QUADRATURE_SETTLED,
     SINGULAR_BELOW,
     Component,
     Maximum,
@@ -77,20 +77,10 @@ def cluster_information(model: BoundModel, request: MixedRequest, estimate: Mixe
 def fit_mixed(model: BoundModel, request: MixedRequest, hint: MixedEstimate | None = None) -> MixedEstimate:
     """The highest maximum. `hint` is one more start."""
     sample, problem, terms = _prepare(model, request)
-    points = request.nagq or 1
     with np.errstate(all="ignore"):
-        peaks = Landscape(problem, terms, request, points).search(hint)
-        shifts = [0.0] * len(peaks)
-        # Every peak is followed, since more points can change their order, or show that one was an artefact.
-        for points in QUADRATURE_LADDER if request.nagq is None else ():
-            coarse, peaks = peaks, Landscape(problem, terms, request, points).follow(peaks)
-            shifts = [min(_shift(old.optimum, peak.optimum, problem) for old in coarse) for peak in peaks]
-            if max(shifts) < QUADRATURE_SETTLED:
-                break
-        settled = [
-            peak for peak, shift in zip(peaks[1:], shifts[1:], strict=True) if shift < QUADRATURE_SETTLED
-        ]
-        lower = tuple(_locate(problem, peak) for peak in settled)
+        search = along_ladder if has_one_intercept(model) or problem.family.is_normal else along_grids
+        peaks, points, shift = search(problem, terms, request, hint)
+        lower = tuple(_locate(problem, peak) for peak in peaks[1:])
         estimate = _describe(problem, peaks[0])
         if problem.family.is_normal:
             estimate = _with_sensitivity(problem, peaks[0], estimate, request)
@@ -98,7 +88,7 @@ def fit_mixed(model: BoundModel, request: MixedRequest, hint: MixedEstimate | No
             derivatives = to_reported(peaks[0].objective, peaks[0].optimum.params, problem.transform)
             estimate = estimate._replace(joint=derivatives @ peaks[0].optimum.inverse @ derivatives.T)
         estimate = _with_clusters(sample, problem, peaks[0], estimate, request)
-    return estimate._replace(nagq=points, quadrature_shift=shifts[0], lower_maxima=lower)
+    return estimate._replace(nagq=points, quadrature_shift=shift, lower_maxima=lower)
 
 
 def _refuse_fractions(problem: Problem) -> None:
@@ -115,14 +105,6 @@ def _locate(problem: Problem, peak: Peak) -> Maximum:
     value = objective.value(params)
     coef = objective.coef if isinstance(objective, Profiled) else params[: objective.n_fixed]
     return Maximum(float(-value), problem.transform @ coef)
-
-
-def _shift(coarse: Optimum, fine: Optimum, problem: Problem) -> float:
-    """The largest move of a coefficient or of the standard deviation, in standard errors."""
-    p, transform = problem.basis.shape[1], problem.transform
-    errors = np.sqrt(((transform @ fine.inverse[:p, :p]) * transform).sum(axis=1))
-    moves = np.abs(transform @ (fine.params[:p] - coarse.params[:p])) / errors
-    return float(max(*moves, abs(abs(fine.params[p]) - abs(coarse.params[p])) / np.sqrt(fine.inverse[p, p])))
 
 
 def _on_boundary(objective: Objective, terms: Sequence[Term], params: np.ndarray) -> tuple[np.ndarray, float]:

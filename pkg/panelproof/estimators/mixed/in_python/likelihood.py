@@ -34,6 +34,14 @@ class Rows(NamedTuple):
         """Fill `out`, 5 x rows: the log-likelihood, score, curvature, expected information and its derivative."""
         return _row_derivatives(self, linear, out)
 
+    def take(self, rows: np.ndarray) -> "Rows":
+        return type(self)(*(part[rows] for part in self))
+
+    def on_grid(self, linear: np.ndarray) -> np.ndarray:
+        """The log-likelihood, score and curvature, where each row has several predictors."""
+        repeated = type(self)(*(part.repeat(linear.shape[1]) for part in self))
+        return repeated.derivatives(linear.ravel(), np.empty((5, linear.size)))[:3].reshape(3, *linear.shape)
+
 
 class ProbitRows(Rows):
     def derivatives(self, linear: np.ndarray, out: np.ndarray) -> np.ndarray:

@@ -20,6 +20,9 @@ class Objective:
 
     n_fixed = 0
     largest_log_size = np.inf  # past it, a negative binomial is as good as Poisson
+    # The gradient still guides a step of this many standard errors, whose gain is lost in the value's rounding.
+    trusted_step, trusted_rise = 1e-2, 1e-4
+    height_error = 0.01  # a point may seem this much higher than the maximum
     terms: Sequence[Term]
 
     def evaluate(self, params: np.ndarray) -> tuple[float, np.ndarray]:
@@ -138,8 +141,8 @@ def minimise(
             inverse, exact = None, True
             continue
         else:
-            # The gradient still guides a step whose gain is lost in the value's rounding.
-            found = shorten_step(objective, params, step, value + (1e-4 if size < 1e-2 else 0))
+            ceiling = value + objective.trusted_rise * (size < objective.trusted_step)
+            found = shorten_step(objective, params, step, ceiling)
         if found is None:
             if age == 0 and exact:
                 break

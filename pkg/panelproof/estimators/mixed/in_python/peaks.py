@@ -13,13 +13,20 @@ from panelproof.estimators.common.in_python.terms import Term, count_entries, pa
 from panelproof.estimators.mixed.in_python.crossed import GaussianCrossed, are_crossed_intercepts
 from panelproof.estimators.mixed.in_python.gaussian import GaussianIntercept, GaussianSparse
 from panelproof.estimators.mixed.in_python.grouped import GaussianGrouped
+from panelproof.estimators.mixed.in_python.integrated import Integrated
 from panelproof.estimators.mixed.in_python.laplace import Laplace
 from panelproof.estimators.mixed.in_python.likelihood import Likelihood
 from panelproof.estimators.mixed.in_python.optimiser import Objective, Optimum, minimise, not_converged
 from panelproof.estimators.mixed.in_python.probit import ProbitIntercept
 from panelproof.estimators.mixed.in_python.quadrature import RandomIntercept
 from panelproof.estimators.mixed.in_python.starts import find_starts
-from panelproof.estimators.mixed.records import POISSON_SIZE, SAME_HEIGHT, MixedEstimate, MixedRequest
+from panelproof.estimators.mixed.records import (
+    LAPLACE_SETTLED,
+    POISSON_SIZE,
+    SAME_HEIGHT,
+    MixedEstimate,
+    MixedRequest,
+)
 from panelproof.estimators.mixed.roots import lower_root
 from panelproof.results.families import POISSON, Family
 
@@ -53,6 +60,12 @@ def _has_size(objective: Objective, params: np.ndarray) -> bool:
     return len(params) > objective.n_fixed + count_entries(objective.terms)
 
 
+class _Start(NamedTuple):
+    terms: Sequence[Term]
+    params: np.ndarray
+    inverse: np.ndarray | None = None
+
+
 class _Abandoned(Exception):
     """The climb nears a known peak."""
 
@@ -75,11 +88,33 @@ class Landscape:
     def search(self, hint: MixedEstimate | None) -> list[Peak]:
         starts = list(find_starts(self._objective, self._usual_start(), self._problem.family.name))
         starts += [self._params_of(hint)] if hint else []
-        return self._climb_all((start, None) for start in starts)
+        return self._climb_all(_Start(self._terms, start) for start in starts)
 
-    def follow(self, peaks: Sequence[Peak]) -> list[Peak]:
+    def follow(self, peaks: Sequence[Peak], hint: MixedEstimate | None = None) -> list[Peak]:
         """Where the peaks of a coarser quadrature have moved to."""
-        return self._climb_all((peak.optimum.params, peak.optimum.inverse) for peak in peaks)
+        starts = [_Start(objective.terms, optimum.params, optimum.inverse) for objective, optimum in peaks]
+        return self._climb_all(starts + ([_Start(self._terms, self._params_of(hint))] if hint else []))
+
+    def would_move(self, peak: Peak) -> float:
+        """By one step of Newton's method: the most that any combination of the estimates moves, in standard errors."""
+        objective = self._objective if peak.has_size == self._problem.family.has_size else self._poisson
+        objective, params = _on_axes(objective, peak.objective.terms), peak.optimum.params
+        p = objective.n_fixed
+        # A variance of zero has no gradient, so it is tried a little above.
+        nudges = 0.02 * objective.scales(params)
+        for at in np.flatnonzero(pack([np.eye(term.width) for term in objective.terms])):
+            lifted = np.where(np.arange(len(params)) == p + at, nudges[at], params)
+            if abs(params[p + at]) < nudges[at] / 100 and objective.evaluate(lifted)[1][p + at] < 0:
+                return np.inf
+        gradient = objective.evaluate(params)[1]
+        step = peak.optimum.inverse @ gradient
+        shift = float(np.sqrt(gradient @ step))
+        if isinstance(peak.objective, Integrated) or not shift > LAPLACE_SETTLED:
+            return shift
+        # In large groups a grid's gradient is rougher than the Laplace approximation, so its values must bear it out.
+        ends = params + step / shift / 2, params - step / shift / 2
+        gaps = [objective.evaluate(end)[0] - peak.objective.evaluate(end)[0] for end in ends]
+        return float(np.fmin(shift, abs(gaps[0] - gaps[1])))
 
     def _objective_of(self, family: Family) -> Objective:
         problem, terms = self._problem, self._terms
@@ -93,6 +128,8 @@ class Landscape:
                 return GaussianCrossed(problem, terms, self._request.reml)
             return GaussianSparse(problem, terms, self._request.reml)
         likelihood = Likelihood(family, problem.outcome, problem.weights)
+        if self._points > 1 and not one_intercept:
+            return Integrated(problem, terms, likelihood, self._points)
         if likelihood.is_probit and self._points > 1:
             return ProbitIntercept(problem, terms, likelihood, self._points)
         if one_intercept and not likelihood.is_probit:
@@ -122,22 +159,25 @@ class Landscape:
         log_size = [np.log(estimate.size)] if np.isfinite(estimate.size) else []
         return np.concatenate([coef, pack(list(map(lower_root, factors))), log_size])
 
-    def _climb_all(self, starts: Iterable[tuple[np.ndarray, np.ndarray | None]]) -> list[Peak]:
-        for params, inverse in starts:
+    def _climb_all(self, starts: Iterable[_Start]) -> list[Peak]:
+        for start in starts:
             try:
-                found = self._climb(params, inverse)
+                found = self._climb(*start)
             except (_Abandoned, EstimationError, np.linalg.LinAlgError):
                 continue
             if all(abs(found.optimum.value - peak.optimum.value) > SAME_HEIGHT for peak in self._peaks):
                 self._peaks.append(found)
         self._peaks.sort(key=lambda peak: peak.optimum.value)
         # A climb that passed every peak and then failed shows that none of them is the maximum.
-        if not self._peaks or self._lowest_value < self._peaks[0].optimum.value - 0.01:
+        if (
+            not self._peaks
+            or self._lowest_value < self._peaks[0].optimum.value - self._objective.height_error
+        ):
             raise not_converged()
         return self._peaks
 
-    def _climb(self, params: np.ndarray, inverse: np.ndarray | None) -> Peak:
-        objective = _on_axes(self._objective, self._terms)
+    def _climb(self, terms: Sequence[Term], params: np.ndarray, inverse: np.ndarray | None) -> Peak:
+        objective = _on_axes(self._objective, terms)
         if not self._problem.family.has_size:
             return self._ascend(objective, params, inverse)
         if _has_size(objective, params):
