@@ -7,6 +7,7 @@ from sklearn.metrics import mean_absolute_error, r2_score, root_mean_squared_err
 import panelproof as pp
 from panelproof.errors import OptionError, UnsupportedError
 from panelproof.predict.board import scoring
+from panelproof.predict.board.plots.scores import estimates
 from panelproof.predict.board.scoring import Resampling
 from panelproof.predict.inputs.targets import NUMBER
 from support.leakage import simulate
@@ -235,3 +236,11 @@ def test_seed_spread_starts_from_the_boards_own_fit(board):
 def test_bad_requests_say_why(board, call, error, words):
     with pytest.raises(error, match=words):
         call(board)
+
+
+def test_a_very_long_interval_is_cut_off_and_labelled():
+    table = pd.DataFrame(
+        {"model": ["a", "b"], "split": "s", "rmse": [2, 3], "rmse_low": 1, "rmse_high": [4, 500]}
+    )
+    (axis,) = estimates(table, "rmse", label="", title="").axes
+    assert axis.get_xlim()[1] < 20 and [text.get_text() for text in axis.texts] == ["500"]

@@ -1,6 +1,6 @@
 """Plots of scores: by model, by split, and along time or another ordering."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,24 @@ from panelproof.predict.board.plots.parts import finish, label_rows, rows_figure
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+
+def _reach(table: pd.DataFrame, value: str) -> float:
+    """How far from zero an interval is drawn. A few very long ends would squeeze all the estimates into one spot."""
+    shorter = np.minimum(table[value] - table[f"{value}_low"], table[f"{value}_high"] - table[value])
+    return 3 * (table[value].abs() + shorter).max() or np.inf
+
+
+def _draw_intervals(axis: Any, at: np.ndarray, ends: pd.DataFrame, reach: float, colour: str) -> None:
+    """An end beyond `reach` is cut off at an arrow, with its value."""
+    axis.hlines(at, *ends.clip(-reach, reach).to_numpy().T, color=colour, linewidth=1.2)
+    for (row, side), end in np.ndenumerate(ends):
+        if abs(end) > reach:
+            tip, sign = (np.sign(end) * reach, at[row]), 2 * side - 1
+            axis.plot(*tip, marker="<>"[side], color=colour, markersize=4)
+            beside = {"xytext": (5 * sign, 0), "textcoords": "offset points", "ha": ("right", "left")[side]}
+            axis.annotate(rounded(end), tip, va="center", fontsize=7, color=colour, **beside)
+            axis.margins(x=0.12)
 
 
 def estimates(
@@ -39,7 +57,7 @@ def estimates(
             (handle,) = axis.plot(part[value], at, **{**look, "linestyle": ""}, markersize=5)
         if f"{value}_low" in part:
             colour = "#222222" if bars else look["color"]
-            axis.hlines(at, part[f"{value}_low"], part[f"{value}_high"], color=colour, linewidth=1.2)
+            _draw_intervals(axis, at, part[[f"{value}_low", f"{value}_high"]], _reach(table, value), colour)
         for y, status in zip(at, part.get("status", ()), strict=False):
             if status != "ok":
                 place = axis.get_yaxis_transform()
