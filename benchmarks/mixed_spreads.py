@@ -1,6 +1,6 @@
 """The standard deviations of a binary glmm, by default and by Laplace. Usage: mixed_spreads.py [PANELS]
 
-Prints the means over simulated panels, beside the truth, and the median seconds of the Python engine and of the default call.
+Prints the means over simulated panels, and the median seconds of the Python engine and of the verified call.
 """
 
 import sys
@@ -10,9 +10,9 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from mixed_sizes import nested, slopes
 
 import panelproof as pp
+from mixed_sizes import nested, slopes
 
 
 def rated(rng, units, raters, periods):

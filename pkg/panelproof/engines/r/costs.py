@@ -87,7 +87,7 @@ def mixed(model: BoundModel, family: str, points: int, kenward_roger: bool) -> f
     evaluation = rows * 1e-7 * sum(widths) + 1e-10 * crossed**3
     if points > 1 and widths != [1]:
         inner = sum(w for w, each in zip(widths, sizes, strict=True) if len(each) == max(map(len, sizes)))
-        passes = 1 if inner == sum(widths) else 8
+        passes = 2 if inner == sum(widths) else 8
         return (15 + 3 * (columns + variances)) * passes * (rows * (3e-7 + 3e-8 * points**inner) + evaluation)
     if family != "gaussian":
         # Without a gradient, the Hessian takes an evaluation for each pair of parameters.
