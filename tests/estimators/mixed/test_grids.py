@@ -116,6 +116,14 @@ def test_the_default_finds_the_spreads_that_laplace_misses(random, design, truth
     assert worst_z(default) < 2 and worst_z(laplace) > 3
 
 
+def test_a_laplace_fit_at_absurd_variances_is_left_behind():
+    frame = simulate(80, 2, sd=1.5, slope_sd=1.2, outer="rater", seed=28)
+    default, laplace = (
+        pp.glmm("y ~ x + (x | id) + (1 | rater)", frame, nagq=n, **BINARY) for n in ("auto", 1)
+    )
+    assert default.converged and default.re_sd.max() < 5 and laplace.re_sd.max() > 20
+
+
 def test_row_order_ids_and_units_change_nothing():
     frame = simulate(150, 4, sd=1.8, slope_sd=1.2)
     other = frame.sample(frac=1, random_state=0).assign(id=lambda d: d["id"].map("p{}".format))

@@ -95,6 +95,9 @@ class Landscape:
         starts = [_Start(objective.terms, optimum.params, optimum.inverse) for objective, optimum in peaks]
         return self._climb_all(starts + ([_Start(self._terms, self._params_of(hint))] if hint else []))
 
+    def from_usual_start(self) -> list[Peak]:
+        return self._climb_all([_Start(self._terms, self._usual_start())])
+
     def would_move(self, peak: Peak) -> float:
         """By one step of Newton's method: the most that any combination of the estimates moves, in standard errors."""
         objective = self._objective if peak.has_size == self._problem.family.has_size else self._poisson

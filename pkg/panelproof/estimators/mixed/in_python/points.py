@@ -24,6 +24,8 @@ from panelproof.estimators.mixed.records import (
 
 # Where no grid is small enough to measure the Laplace approximation's error, it is trusted past these rows an effect.
 _MANY_ROWS = 30
+# Where a grid finer than this has no maximum, the data are to blame, and still finer ones would waste minutes.
+_COARSE = 7
 
 
 class Rung(NamedTuple):
@@ -61,6 +63,16 @@ def along_grids(
     problem: Problem, terms: Sequence[Term], request: MixedRequest, hint: MixedEstimate | None
 ) -> Rung:
     """For any other random effects. The finest grid only measures the error of the one before."""
+
+    def on_grid(points: int, coarser: list[Peak]) -> list[Peak]:
+        try:
+            return Landscape(problem, terms, request, points).follow(coarser, hint)
+        except EstimationError:
+            if points > (request.nagq or GRID_LADDER[0]):
+                raise
+            # The Laplace approximation can peak at absurd variances, from which no climb returns.
+            return Landscape(problem, terms, request, points).from_usual_start()
+
     most = most_points(terms)
     if (request.nagq or 1) > max(most, 1):
         raise LimitError(f"These random effects allow at most nagq={max(most, 1)}. Leave it out.")
@@ -68,19 +80,17 @@ def along_grids(
     if request.nagq == 1:
         return found
     if request.nagq:
-        return Rung(Landscape(problem, terms, request, request.nagq).follow(found.peaks, hint), request.nagq)
+        return Rung(on_grid(request.nagq, found.peaks), request.nagq)
     if most < 3:
         has_many_rows = len(problem.outcome) > _MANY_ROWS * sum(len(t.sizes) * t.width for t in terms)
         return found._replace(shift=0.0 if has_many_rows else np.nan)
     ladder = [points for points in GRID_LADDER if points <= most] or [3]
     for points, finer in itertools.pairwise([1, *ladder]):
         try:
-            peaks = (
-                Landscape(problem, terms, request, points).follow(found.peaks, hint)
-                if points > 1
-                else found.peaks
-            )
+            peaks = on_grid(points, found.peaks) if points > 1 else found.peaks
         except EstimationError:
+            if points > _COARSE:
+                break
             continue
         check = Landscape(problem, terms, request, finer)
         shifts, limit = list(map(check.would_move, peaks)), LAPLACE_SETTLED if points == 1 else GRID_SETTLED
