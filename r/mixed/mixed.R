@@ -120,7 +120,7 @@ given_point <- function(start, problem, terms, family) {
   }
   list(
     coef = if (family != "gaussian") drop(backsolve(problem$transform, start$coef)),
-    factors = Map(factor_on_basis, terms, start$factors),
+    factors = Map(factor_on_basis, terms, start$factors), is_given = TRUE,
     log_size = if (family == "negative_binomial" && is.finite(start$size)) log(start$size)
   )
 }

@@ -75,10 +75,10 @@ grid_criterion <- function(laplace, likelihood) {
 
 # Where the gradient is zero, by Newton's method with quasi-Newton steps between. The answer is as mixed_newton()'s.
 grid_newton <- function(criterion, point) {
-  # A variance of zero has no gradient to leave by.
+  # A variance of zero has no gradient to leave by. A given point is another search's answer, to be confirmed as it is.
   point$factors <- lapply(point$factors, function(factor) {
     axes <- svd(factor)
-    sweep(axes$u, 2, pmax(axes$d, 0.1), `*`)
+    sweep(axes$u, 2, pmax(axes$d, if (isTRUE(point$is_given)) 0 else 0.1), `*`)
   })
   directions <- diag(length(point$coef))
   fixed <- seq_along(point$coef)

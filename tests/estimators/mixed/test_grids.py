@@ -118,9 +118,10 @@ def test_the_default_finds_the_spreads_that_laplace_misses(random, design, truth
 
 def test_a_laplace_fit_at_absurd_variances_is_left_behind():
     frame = simulate(80, 2, sd=1.5, slope_sd=1.2, outer="rater", seed=28)
-    default, laplace = (
-        pp.glmm("y ~ x + (x | id) + (1 | rater)", frame, nagq=n, **BINARY) for n in ("auto", 1)
-    )
+    formula = "y ~ x + (x | id) + (1 | rater)"
+    default = pp.glmm(formula, frame, **BINARY)
+    with pytest.warns(pp.PanelproofWarning):
+        laplace = pp.glmm(formula, frame, nagq=1, **BINARY)
     assert default.converged and default.re_sd.max() < 5 and laplace.re_sd.max() > 20
 
 
