@@ -1,7 +1,7 @@
 """The likelihood-ratio test of one mixed model within another."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -200,8 +200,8 @@ def _shared_points(smaller: GlmmFit, larger: GlmmFit) -> int:
         return max(smaller.nagq, larger.nagq)
     if larger.nagq == 1 or smaller.random_keys == larger.random_keys:
         return larger.nagq
-    # The smaller model could put on its grid a grouping that the larger approximates.
-    if larger.off_grid:
+    # A grouping that only the smaller model could put on its grid must be approximated in both.
+    if set(larger.off_grid) & set(smaller.n_groups) - set(replace(smaller, nagq=larger.nagq).off_grid):
         return 1
     # The grids' errors differ between the models, so they get the finer one, which checked the fit.
     return GRID_LADDER[GRID_LADDER.index(larger.nagq) + 1] if larger.nagq_auto else larger.nagq

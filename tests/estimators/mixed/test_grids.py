@@ -138,12 +138,20 @@ def test_row_order_ids_and_units_change_nothing():
     )
 
 
-def test_the_likelihood_ratio_compares_two_integrals():
-    frame = simulate(150, 4, sd=1.8, slope_sd=1.2)
-    formulas = ["y ~ x + (1 | id)", "y ~ x + (x | id)"]
+@pytest.mark.parametrize(
+    ("smaller", "larger", "points"),
+    [
+        ("(1 | id)", "(x | id)", 31),
+        ("(1 | id)", "(1 | id) + (1 | rater)", 31),
+        ("(1 | rater)", "(1 | id) + (1 | rater)", 1),
+    ],
+)
+def test_the_likelihood_ratio_integrates_both_models_alike(smaller, larger, points):
+    frame = simulate(150, 4, sd=1.8, slope_sd=1.2, outer="rater", seed=2)
+    formulas = [f"y ~ x + {random}" for random in (smaller, larger)]
     test = pp.lr_test(*(pp.glmm(each, frame, vcov="model", **BINARY) for each in formulas))
-    smaller, larger = (pp.glmm(each, frame, nagq=31, **BINARY).loglik for each in formulas)
-    assert test.statistic == pytest.approx(2 * (larger - smaller), rel=0.02)
+    low, high = (pp.glmm(each, frame, nagq=points, **BINARY).loglik for each in formulas)
+    assert test.statistic == pytest.approx(2 * (high - low), rel=0.02)
 
 
 @pytest.mark.parametrize(("random", "vcov"), [("(x | id)", "cluster"), ("(1 | id) + (1 | rater)", "model")])

@@ -126,10 +126,8 @@ class GlmmFit(MultilevelFit):
         """The groupings that a fit by quadrature leaves to the Laplace approximation."""
         if self.nagq == 1:
             return []
-        sample, groupings = (
-            Sample(self.model, self.used),
-            [block.grouping for block in self.model.random_effects],
-        )
+        sample = Sample(self.model, self.used)
+        groupings = [block.grouping for block in self.model.random_effects]
         on_grid = are_on_grid(list(map(sample.groups, groupings)), list(map(len, self.random_keys)))
         return list(dict.fromkeys(grouping.label for grouping in itertools.compress(groupings, ~on_grid)))
 

@@ -28,7 +28,7 @@ _LIMITS = {
 
 
 def fit_mixed(model: BoundModel, request: MixedRequest, start: MixedEstimate | None) -> MixedEstimate:
-    """A maximum of lme4's likelihood with `request.nagq` points: by `start`, or by lmer's or glmer's own fit."""
+    """A maximum of the likelihood with `request.nagq` points: by `start`, or by lmer's or glmer's own fit."""
     begin = start and {
         "columns": names_in_r(start.design.keys),
         "coef": start.coef,

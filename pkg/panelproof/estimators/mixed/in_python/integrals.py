@@ -80,10 +80,8 @@ class OneGrouping:
             yield Posterior(run, point.rows, linear, point.inner, modes, at_modes[2], self._points)
 
     def _collect(self, point: Point, totals: Iterable[tuple[Posterior, Sensitivities]]) -> Integral:
-        logliks, derivatives = (
-            np.empty(self._groups.n),
-            np.empty((len(point.fixed), 2 + point.inner.shape[1])),
-        )
+        logliks = np.empty(self._groups.n)
+        derivatives = np.empty((len(point.fixed), 2 + point.inner.shape[1]))
         for posterior, total in totals:
             logliks[posterior.run.groups] = posterior.logliks
             derivatives[posterior.run.rows] = posterior.derivatives(total)
