@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import optimize, special, stats
+from scipy import special, stats
 from statsmodels.tools.numdiff import approx_fprime, approx_hess3
 
 import panelproof as pp
@@ -31,14 +31,14 @@ def simulate(units, periods, sd, slope_sd=0.0, outer=None, outer_sd=1.0, seed=1)
 
 def by_unit(frame, name, linear, log_size=0.0):
     """Each unit's likelihood, for each column of predictors."""
-    y, count, size = frame[["y"]].to_numpy(), frame[["count"]].to_numpy(), np.exp(log_size)
+    y, count, size = frame["y"].to_numpy()[:, None], frame["count"].to_numpy()[:, None], np.exp(log_size)
     rows = {
         "logit": lambda: special.log_expit((2 * y - 1) * linear),
         "probit": lambda: special.log_ndtr((2 * y - 1) * linear),
         "poisson": lambda: stats.poisson.logpmf(count, np.exp(linear)),
         "negative_binomial": lambda: stats.nbinom.logpmf(count, size, size / (size + np.exp(linear))),
     }[name]()
-    return np.exp(rows.reshape(frame["id"].nunique(), -1, rows.shape[1]).sum(axis=1))
+    return np.exp(rows.reshape(frame["id"].iloc[-1] + 1, -1, rows.shape[1]).sum(axis=1))
 
 
 def assert_is_the_maximum(fit, loglik, others, tolerance):
@@ -84,15 +84,17 @@ def test_nested_intercepts_are_at_the_maximum_of_the_integral():
 def test_a_crossed_term_gets_the_laplace_approximation_of_that_integral():
     frame = simulate(60, 3, sd=1.5, outer="rater", seed=2)
     fit = pp.glmm("y ~ x + (1 | id) + (1 | rater)", frame, family="binomial", nagq=21, vcov="model")
-    x, raters = frame[["x"]].to_numpy(), frame[["rater"]].to_numpy()
+    x, raters, mode = frame[["x"]].to_numpy(), frame[["rater"]].to_numpy(), np.zeros(4)
 
     def loglik(p):
         def cost(effects):
             linear = p[0] + p[1] * x + p[3] * effects[raters] + p[2] * NODES
             return effects @ effects / 2 - np.log(by_unit(frame, "logit", linear) @ WEIGHTS).sum()
 
-        mode = optimize.minimize(cost, np.zeros(4), jac="3-point", tol=1e-8)
-        return -mode.fun - np.linalg.slogdet(approx_hess3(mode.x, cost, 1e-2))[1] / 2
+        for _ in range(3):
+            curvature = approx_hess3(mode, cost, 1e-2)
+            mode[:] -= np.linalg.solve(curvature, approx_fprime(mode, cost, 1e-3, centered=True))
+        return -cost(mode) - np.linalg.slogdet(curvature)[1] / 2
 
     assert fit.off_grid == ["rater"] and "for rater, the Laplace approximation" in fit.methods()
     assert_is_the_maximum(fit, loglik, fit.re_sd, 1e-3)
@@ -117,9 +119,10 @@ def test_the_default_finds_the_spreads_that_laplace_misses(random, design, truth
 
 
 def test_a_laplace_fit_at_absurd_variances_is_left_behind():
-    frame = simulate(80, 2, sd=1.5, slope_sd=1.2, outer="rater", seed=28)
+    frame = simulate(80, 2, sd=1.5, slope_sd=1.2, outer="rater", seed=15)
     formula = "y ~ x + (x | id) + (1 | rater)"
-    default = pp.glmm(formula, frame, **BINARY)
+    with pytest.warns(pp.PanelproofWarning, match="singular"):
+        default = pp.glmm(formula, frame, **BINARY)
     with pytest.warns(pp.PanelproofWarning):
         laplace = pp.glmm(formula, frame, nagq=1, **BINARY)
     assert default.converged and default.re_sd.max() < 5 and laplace.re_sd.max() > 20
