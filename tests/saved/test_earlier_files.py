@@ -79,3 +79,9 @@ def test_no_saved_class_has_changed_without_a_migration(path):
     found = pd.read_csv(io.StringIO(table_of(result).to_csv()))
     pd.testing.assert_frame_equal(found[expected.columns], expected, rtol=1e-9)
     assert expected.size and result.summary()
+
+
+def test_a_saved_allowance_for_laplaces_bias_still_reaches_derived_errors():
+    fit = pp.load(HERE / "format1" / "glmm_by_laplace.zip")
+    assert "squared bias" in fit.covariance
+    np.testing.assert_allclose(fit.parameter_covariance[:2, :2], fit.vcov)

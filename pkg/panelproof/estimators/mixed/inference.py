@@ -24,11 +24,20 @@ DF_NAMES = {
 }
 
 
+class LaplaceError(NamedTuple):
+    """Only in saved fits by Laplace whose covariance holds the square of its bias, as quadrature estimated that."""
+
+    shifts: np.ndarray  # of the coefficients
+    grouping: str
+    sds: np.ndarray  # of that grouping's effects
+
+
 class Inference(NamedTuple):
     vcov: str = "model"  # or "cluster" or "scaled"
     df: str = "z"  # a key of DF_NAMES
     reason: str = ""  # why the defaults are not lme4's errors and z tests
     cluster_term: int = 0  # the random term whose groups are the clusters
+    laplace: LaplaceError | None = None
 
 
 def check_inference(family: str, reml: bool, vcov: str | None, df: str | None) -> tuple[str, str]:
@@ -118,7 +127,10 @@ def joint_covariance(estimate: MixedEstimate, inference: Inference) -> np.ndarra
         joint = estimate.clustered.joint
     elif inference.vcov == "scaled" and joint is not None:
         joint = joint * estimate.dispersion
-    return joint
+    if joint is None or inference.laplace is None:
+        return joint
+    bias = np.pad(inference.laplace.shifts, (0, len(joint) - len(estimate.coef)))
+    return joint + np.outer(bias, bias)
 
 
 def coefficient_df(model: BoundModel, estimate: MixedEstimate, inference: Inference) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The R script of a mixed model."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,9 @@ def script(fit: Any) -> Script:
         raise UnsupportedError(
             "glmer weights only part of the negative binomial's likelihood, so this fit has no plain R script."
         )
+    if laplace := fit.inference.laplace:
+        # The script reproduces lme4's errors, before the allowance for its approximation.
+        fit = replace(fit, vcov=fit.vcov - np.outer(laplace.shifts, laplace.shifts))
     v, gaussian, intercept = Variables(fit.model, fit.used), fit.family == "gaussian", () in fit.keys
     # lme4 finds the optimum without derivatives, and glmer's errors by differences.
     tolerance = 1e-4 if gaussian else 2e-3
