@@ -3,13 +3,13 @@
 # A function of a point. It gives minus the log-likelihood, its gradient laid out as a point, and what the rows add.
 grid_likelihood <- function(problem, terms, family, link, points) {
   finest <- terms[[which.max(vapply(terms, function(term) max(term$groups), 1))]]$groups
-  is_finest <- vapply(terms, function(term) lies_within(term$groups, finest), TRUE)
+  is_finest <- vapply(terms, function(term) is_nested(term$groups, finest), TRUE)
   owners <- rep(seq_along(terms), vapply(terms, function(term) ncol(term$basis), 1))
   is_inner <- is_finest[owners]
   inner <- grouping_of(finest, sum(is_inner))
   grid <- normal_grid(points, sum(is_inner))
   outer <- if (!all(is_finest)) outer_layout(terms[!is_finest], finest)
-  clusters <- if (sum(!is_inner) == 1 && lies_within(finest, outer$effects)) grouping_of(c(outer$effects), 1)
+  clusters <- if (sum(!is_inner) == 1 && is_nested(finest, terms[!is_finest][[1]]$groups)) grouping_of(c(outer$effects), 1)
   weights <- problem$weights
   y <- problem$outcome
   counts <- if (family == "binomial") round(y * weights) else y * weights
@@ -49,8 +49,6 @@ grid_likelihood <- function(problem, terms, family, link, points) {
     )
   }
 }
-
-lies_within <- function(groups, others) all(others == others[match(groups, groups)])
 
 # Turning a factor changes no covariance, so what the grid's error puts into that direction is taken out.
 without_rotation <- function(gradient, factor) {
@@ -98,8 +96,7 @@ grid_newton <- function(criterion, point) {
     jacobian <- apply(diag(steps), 2, function(step) {
       if (is_close) (at(step)$gradient - at(-step)$gradient) / 2e-4 else (at(step)$gradient - centre$gradient) / 1e-4
     })
-    curvature <- eigen((jacobian + t(jacobian)) / 2, symmetric = TRUE)
-    inverse <- curvature$vectors %*% (t(curvature$vectors) / pmax(abs(curvature$values), 1e-6))
+    inverse <- positive_inverse(eigen((jacobian + t(jacobian)) / 2, symmetric = TRUE))
     step <- -drop(inverse %*% centre$gradient)
     size <- sqrt(abs(sum(step * centre$gradient)))
     if (is_close && size < 2e-5) {

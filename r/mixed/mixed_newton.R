@@ -2,6 +2,7 @@
 # downwards in every direction, wherever it began, and its last Hessian gives the standard errors.
 
 # `change` holds the coefficients' moves along `directions`, and then the other parameters' in their `scales`.
+# The default `shape` is written as a call, since a script carries only the functions that it sees called.
 move_point <- function(point, change, directions, scales, shape = function(factor) lower_triangle(factor)) {
   p <- ncol(directions)
   if (p) point$coef <- point$coef + drop(directions %*% change[seq_len(p)])
@@ -78,6 +79,11 @@ shorten_step <- function(at, step, ceiling) {
   NULL
 }
 
+# From a Hessian's eigen(), an inverse by which every step leads downhill.
+positive_inverse <- function(curvature) {
+  curvature$vectors %*% (t(curvature$vectors) / pmax(abs(curvature$values), 1e-6))
+}
+
 # Whether one variance is free, or two are estimated only in their sum.
 is_flat <- function(covariance) {
   max(diag(covariance)) > 300^2 || min(eigen(cov2cor(covariance), symmetric = TRUE)$values) < 2e-4
@@ -123,7 +129,7 @@ mixed_newton <- function(criterion, point) {
     local <- difference_derivatives(at, at(0), steps, length(fixed))
     if (!all(is.finite(local$hessian))) break
     curvature <- eigen(local$hessian, symmetric = TRUE)
-    inverse <- curvature$vectors %*% (t(curvature$vectors) / pmax(abs(curvature$values), 1e-6))
+    inverse <- positive_inverse(curvature)
     step <- -drop(inverse %*% local$gradient)
     size <- sqrt(abs(sum(step * local$gradient)))
     stride <- max(abs(tail(step, length(scales))), abs(directions %*% step[fixed]))

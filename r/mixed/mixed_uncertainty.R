@@ -69,7 +69,7 @@ kenward_roger <- function(problem, terms, found) {
 outermost_groups <- function(terms) {
   groupings <- lapply(terms, `[[`, "groups")
   coarsest <- groupings[[which.min(vapply(groupings, max, 1))]]
-  if (all(vapply(groupings, lies_within, TRUE, coarsest))) coarsest
+  if (all(vapply(groupings, is_nested, TRUE, coarsest))) coarsest
 }
 
 # The derivatives of the coefficients and the variances in the optimiser's parameters.

@@ -5,7 +5,7 @@ grid_maximum <- function(fit, groupings, points, size = NULL) {
   places <- match(groupings, names(lme4::getME(fit, "cnms")))
   groups <- lme4::getME(fit, "flist")[groupings]
   terms <- unname(Map(function(basis, groups) {
-    list(basis = unname(basis), groups = as.integer(groups), transform = diag(ncol(basis)))
+    list(basis = unname(basis), groups = as.integer(groups))
   }, lme4::getME(fit, "mmList")[places], groups))
   problem <- list(basis = lme4::getME(fit, "X"), outcome = fit@resp$y, weights = fit@resp$weights, offset = fit@resp$offset)
   family <- if (length(size)) "negative_binomial" else fit@resp$family$family

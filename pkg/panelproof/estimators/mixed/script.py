@@ -17,6 +17,7 @@ from panelproof.results.script import Script
 _GRID_HELPERS = (
     "grid",
     "../core/bridge",
+    "../core/sample",
     "../core/sandwich",
     *(f"../mixed/mixed_{name}" for name in ("grid", "integrals", "newton", "uncertainty")),
 )

@@ -8,7 +8,7 @@ import numpy as np
 from panelproof.estimators.common.in_python.problem import Problem
 from panelproof.estimators.common.in_python.terms import Term, pack, unpack
 from panelproof.estimators.mixed.in_python.integrals import OneGrouping, Point, SeveralGroupings, TwoLevels
-from panelproof.estimators.mixed.in_python.laplace import Laplace, by_term, couple, loadings_of
+from panelproof.estimators.mixed.in_python.laplace import Laplace, by_term, couple
 from panelproof.estimators.mixed.in_python.likelihood import Likelihood
 from panelproof.estimators.mixed.in_python.optimiser import not_converged
 from panelproof.estimators.mixed.levels import are_finest, are_on_grid
@@ -43,10 +43,8 @@ class Integrated(Laplace):
             self._integral = OneGrouping(groups, width, points)
 
     def evaluate(self, params: np.ndarray) -> tuple[float, np.ndarray]:
-        problem, has_size, is_inner = self.problem, self.likelihood.has_size, self._is_inner
-        log_size, theta = params[-1] if has_size else 0.0, params[self.n_fixed :]
-        fixed = problem.basis @ params[: self.n_fixed] + problem.offset + self.likelihood.shift(log_size)
-        rows, loadings = self.likelihood.rows(log_size), loadings_of(self.terms, theta)
+        is_inner, theta = self._is_inner, params[self.n_fixed :]
+        log_size, rows, loadings, fixed = self._unpacked(params)
         inner, outer = loadings[:, is_inner], loadings[:, ~is_inner]
         # On these axes the grid does not depend on the order, units or origins of the effects' columns.
         axes = np.linalg.eigh(inner.T @ inner)[1][:, ::-1]
@@ -59,8 +57,8 @@ class Integrated(Laplace):
         by_inner, by_loading[:, ~is_inner] = np.hsplit(derivatives[:, 2:], [len(axes)])
         by_loading[:, is_inner], self._by_row = by_inner @ axes.T, (logliks, by_row)
         by_factor = map(_without_rotation, by_term(self.terms, by_loading), unpack(self.terms, theta))
-        gradient = [by_row @ problem.basis, pack(list(by_factor))]
-        if has_size:
+        gradient = [by_row @ self.problem.basis, pack(list(by_factor))]
+        if self.likelihood.has_size:
             by_size = self.likelihood.derivative_of_constants(log_size) + rows.sizes @ by_trials
             gradient.append([by_size - by_row.sum()])
         return -logliks.sum(), -np.concatenate(gradient)

@@ -73,11 +73,16 @@ class Laplace(Objective):
         self._coupling = couple(terms)
         self._modes = np.zeros(self._coupling.n_effects)
 
-    def evaluate(self, params: np.ndarray) -> tuple[float, np.ndarray]:
-        problem, coupling, has_size = self.problem, self._coupling, self.likelihood.has_size
-        log_size = params[-1] if has_size else 0.0
+    def _unpacked(self, params: np.ndarray) -> tuple[float, Rows, np.ndarray, np.ndarray]:
+        """The log(size), the rows' likelihood, their loadings and their fixed predictor."""
+        problem, log_size = self.problem, params[-1] if self.likelihood.has_size else 0.0
         rows, loadings = self.likelihood.rows(log_size), loadings_of(self.terms, params[self.n_fixed :])
         fixed = problem.basis @ params[: self.n_fixed] + problem.offset + self.likelihood.shift(log_size)
+        return log_size, rows, loadings, fixed
+
+    def evaluate(self, params: np.ndarray) -> tuple[float, np.ndarray]:
+        problem, coupling, has_size = self.problem, self._coupling, self.likelihood.has_size
+        log_size, rows, loadings, fixed = self._unpacked(params)
         self._last: tuple[Any, ...] = ()
         try:
             modes, value, derivatives, observed = find_modes(coupling, loadings, rows, fixed, self._modes)
