@@ -65,6 +65,12 @@ def test_a_large_problem_is_announced_at_once_and_a_small_one_never(
     assert "R will" not in said_before_r(estimator, formula, panel(40, 6), **options)
 
 
+def test_the_news_does_not_wait_for_the_choice_of_quadrature_points(said_before_r, monkeypatch):
+    monkeypatch.setattr("panelproof.estimators.mixed.engines.fit_mixed", client.call)
+    data = panel(20_000, 5).assign(event=lambda d: 1 * (d["y"] > 0))
+    assert "R will take" in said_before_r(pp.glmm, "event ~ x + (x | id)", data, family="binomial")
+
+
 def test_quiet_hides_it(said_before_r, monkeypatch):
     monkeypatch.setenv("PANELPROOF_QUIET", "1")
     assert not said_before_r(pp.gee, "y ~ x", panel(30, 1000), corstr="exchangeable")

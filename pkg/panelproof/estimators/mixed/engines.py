@@ -87,9 +87,11 @@ class _Search:
         """From lme4's own fit and then, if that is not the Python engine's answer, from that answer too."""
         request = self._request
         if request.nagq is None:
-            python = self.python.answer_if_any()
-            alone = _POINTS_FOR_R_ALONE if has_one_intercept(self._model) else 1
+            if not (is_simple := has_one_intercept(self._model)):
+                # Choosing a grid is slow, and the news that R will be slow too must not wait for it.
+                in_r.announce_wait(self._model, request)
             self._search_or_refuse()
+            python, alone = self.python.answer_if_any(), _POINTS_FOR_R_ALONE if is_simple else 1
             request = request._replace(nagq=python.nagq if python else alone)
         try:
             with client.while_waiting(self._search_or_refuse):

@@ -27,6 +27,10 @@ _LIMITS = {
 }
 
 
+def announce_wait(model: BoundModel, request: MixedRequest) -> None:
+    expect_r_to_take(costs.mixed(model, request.family, request.nagq or 1, request.df == "kenward-roger"))
+
+
 def fit_mixed(model: BoundModel, request: MixedRequest, start: MixedEstimate | None) -> MixedEstimate:
     """A maximum of the likelihood with `request.nagq` points: by `start`, or by lmer's or glmer's own fit."""
     begin = start and {
@@ -35,7 +39,7 @@ def fit_mixed(model: BoundModel, request: MixedRequest, start: MixedEstimate | N
         "factors": [component.factor / start.sigma for component in start.components],
         "size": float(start.size),
     }
-    expect_r_to_take(costs.mixed(model, request.family, request.nagq or 1, request.df == "kenward-roger"))
+    announce_wait(model, request)
     reply = call_on(model, "fit_mixed", request=request._asdict(), start=begin, limits=_LIMITS)
     return _read(model, reply)._replace(unaided_loglik=None if start else reply["unaided_loglik"].item())
 
