@@ -7,7 +7,7 @@ from sklearn.metrics import mean_absolute_error, r2_score, root_mean_squared_err
 import panelproof as pp
 from panelproof.errors import OptionError, UnsupportedError
 from panelproof.predict.board import scoring
-from panelproof.predict.board.plots.scores import estimates
+from panelproof.predict.board.plots.scores import estimates, lines
 from panelproof.predict.board.scoring import Resampling
 from panelproof.predict.inputs.targets import NUMBER
 from support.leakage import simulate
@@ -244,3 +244,5 @@ def test_a_very_long_interval_is_cut_off_and_labelled():
     )
     (axis,) = estimates(table, "rmse", label="", title="").axes
     assert axis.get_xlim()[1] < 20 and [text.get_text() for text in axis.texts] == ["500"]
+    (axis,) = lines(table.assign(waves=1), "waves", "rmse", label="", title="", intervals=True).axes
+    assert axis.get_ylim()[1] < 20 and [text.get_text() for text in axis.texts] == ["500"]

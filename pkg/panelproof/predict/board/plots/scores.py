@@ -18,16 +18,23 @@ def _reach(table: pd.DataFrame, value: str) -> float:
     return 3 * (table[value].abs() + shorter).max() or np.inf
 
 
-def _draw_intervals(axis: Any, at: np.ndarray, ends: pd.DataFrame, reach: float, colour: str) -> None:
+def _draw_intervals(
+    axis: Any, at: Any, ends: pd.DataFrame, reach: float, upright: bool = False, **look: Any
+) -> None:
     """An end beyond `reach` is cut off at an arrow, with its value."""
-    axis.hlines(at, *ends.clip(-reach, reach).to_numpy().T, color=colour, linewidth=1.2)
+    (axis.vlines if upright else axis.hlines)(at, *ends.clip(-reach, reach).to_numpy().T, **look)
     for (row, side), end in np.ndenumerate(ends):
         if abs(end) > reach:
-            tip, sign = (np.sign(end) * reach, at[row]), 2 * side - 1
-            axis.plot(*tip, marker="<>"[side], color=colour, markersize=4)
-            beside = {"xytext": (5 * sign, 0), "textcoords": "offset points", "ha": ("right", "left")[side]}
-            axis.annotate(rounded(end), tip, va="center", fontsize=7, color=colour, **beside)
-            axis.margins(x=0.12)
+            tip, gap = (np.sign(end) * reach, np.asarray(at)[row]), 10 * side - 5
+            if upright:
+                tip, beside = tip[::-1], {"xytext": (0, gap), "ha": "center", "va": ("top", "bottom")[side]}
+            else:
+                beside = {"xytext": (gap, 0), "ha": ("right", "left")[side], "va": "center"}
+            axis.plot(*tip, marker=("v^" if upright else "<>")[side], color=look["color"], markersize=4)
+            axis.annotate(
+                rounded(end), tip, textcoords="offset points", size=7, color=look["color"], **beside
+            )
+            axis.margins(**{"y" if upright else "x": 0.12})
 
 
 def estimates(
@@ -57,7 +64,8 @@ def estimates(
             (handle,) = axis.plot(part[value], at, **{**look, "linestyle": ""}, markersize=5)
         if f"{value}_low" in part:
             colour = "#222222" if bars else look["color"]
-            _draw_intervals(axis, at, part[[f"{value}_low", f"{value}_high"]], _reach(table, value), colour)
+            ends = part[[f"{value}_low", f"{value}_high"]]
+            _draw_intervals(axis, at, ends, _reach(table, value), color=colour, linewidth=1.2)
         for y, status in zip(at, part.get("status", ()), strict=False):
             if status != "ok":
                 place = axis.get_yaxis_transform()
@@ -83,8 +91,8 @@ def lines(
         at = part[along] if is_number else steps.get_indexer(part[along])
         if intervals:
             at = at + 0.4 * ((position + 0.5) / table["model"].nunique() - 0.5)
-            ends = part[f"{value}_low"], part[f"{value}_high"]
-            axis.vlines(at, *ends, color=style(position)["color"], linewidth=1, alpha=0.6)
+            ends, colour = part[[f"{value}_low", f"{value}_high"]], style(position)["color"]
+            _draw_intervals(axis, at, ends, _reach(table, value), True, color=colour, linewidth=1, alpha=0.6)
         legend.append((axis.plot(at, part[value], **style(position), markersize=4)[0], name))
     if steps.dtype.kind == "M":
         axis.xaxis.set_major_locator(locator := AutoDateLocator())
